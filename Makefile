@@ -1,4 +1,6 @@
 VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+# A node takes a clock that is before this day for wrong.
+BUILT    ?= $(shell date -u -d "@$${SOURCE_DATE_EPOCH:-$$(date +%s)}" +%F)
 BINARY   := bin/outfall
 DIST     := dist
 PREFIX   ?= /usr/local
@@ -19,7 +21,7 @@ STATIC = CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath"
 .PHONY: build install dist test lint demo interop interop-full interop-tools kafka-tools mosquitto system-tools guest-tools bench fuzz clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -tags '$(TAGS)' -ldflags '-s -w -X main.version=$(VERSION)' -o '$(BINARY)' ./cmd/outfall
+	CGO_ENABLED=0 go build -trimpath -tags '$(TAGS)' -ldflags '-s -w -X main.version=$(VERSION) -X main.built=$(BUILT)' -o '$(BINARY)' ./cmd/outfall
 
 # sudo often has no go on its PATH; then this takes what `make build` left.
 install: $(if $(shell command -v go),build)

@@ -45,6 +45,8 @@ type SinkTraits struct {
 	// Serial sinks take one send at a time. Validation refuses a larger
 	// max_in_flight.
 	Serial bool
+	// Ordered says why the destination needs events in their order, if it does.
+	Ordered string
 	// Pinned sinks deduplicate by Delivery.Token, so each range's bounds are
 	// stored before it is first sent.
 	Pinned bool
@@ -60,6 +62,14 @@ type SinkTraits struct {
 	// stream, and Takes what they must speak of.
 	From  string
 	Takes Goods
+}
+
+// NeedsOrder says why the sink cannot take new events before a backlog, or nothing.
+func (t SinkTraits) NeedsOrder() string {
+	if t.From != "" {
+		return "a sink with from takes files in the order in which they were finished"
+	}
+	return t.Ordered
 }
 
 // Goods is what one sink finishes and another can take further.

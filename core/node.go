@@ -49,6 +49,9 @@ type Options struct {
 	Reloading func() (ended func())
 	// Faults is nil outside tests.
 	Faults wal.Faults
+	// Built is the build's date. Clock is nil outside tests.
+	Built time.Time
+	Clock streams.Machine
 }
 
 // Node is a running node.
@@ -61,6 +64,9 @@ type Node struct {
 	listeners sockets.Listeners
 	budget    *connectors.Budget
 	admin     *admin.Server
+	link      link
+	member    member
+	wear      wear
 
 	totalsAtStart map[cursorName]streams.Totals
 	trends        forecast.Trends
@@ -90,7 +96,7 @@ func Start(def *registry.Definition, o Options) (*Node, error) {
 		budget: connectors.NewBudget(policy.BudgetBytes), def: &registry.Definition{},
 	}
 	var err error
-	if n.store, err = streams.Open(string(def.Node.DataDir), streams.Options{Log: n.log, Faults: o.Faults}); err != nil {
+	if n.store, err = streams.Open(string(def.Node.DataDir), streams.Options{Log: n.log, Faults: o.Faults, Built: o.Built, Clock: o.Clock}); err != nil {
 		return nil, err
 	}
 	n.defaultID = defaultID(n.store)
@@ -167,6 +173,8 @@ func (n *Node) stopSources() {
 // Stop stops the sources, gives the sinks a moment to catch up, and writes the
 // cursors. It is called once.
 func (n *Node) Stop() error {
+	n.stopping.Store(true)
+	n.leaveFleet()
 	n.stopSources()
 	n.changing.Lock()
 	n.stopped = true
@@ -179,6 +187,7 @@ func (n *Node) Stop() error {
 	if n.admin != nil {
 		n.admin.Close()
 	}
+	n.closeUplink()
 	return n.store.Close()
 }
 

@@ -150,6 +150,7 @@ func (n *Node) apply(def *registry.Definition, saveCursors func()) status.Reload
 	})
 	each(stale, (*sink).stop)
 	n.configureStreams(def)
+	n.applyUplink(def)
 	sinks, fresh := n.subscribe(def, stale)
 	saveCursors()
 	for _, s := range stale {
@@ -168,17 +169,11 @@ func (n *Node) apply(def *registry.Definition, saveCursors func()) status.Reload
 			s.Undefine()
 		}
 	}
+	n.followFleet(def)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.def, n.sources, n.sinks = def, sources, sinks
 	return result
-}
-
-func (n *Node) startSink(def *registry.Definition, s *sink) {
-	c := s.def.Connector
-	role, id := s.role()
-	c.ID = id
-	s.start(n.env(def, c, role, s.dialer))
 }
 
 func same(a, b registry.Connector) bool {
@@ -187,6 +182,7 @@ func same(a, b registry.Connector) bool {
 
 func (n *Node) configureStreams(def *registry.Definition) {
 	n.store.SetMinFree(def.Node.MinFree)
+	n.store.SetClockWait(def.Node.ClockWait.Std())
 	for _, s := range def.Streams {
 		n.store.Find(streams.Name{ID: s.ID}).Configure(s.Stream)
 	}
@@ -263,12 +259,4 @@ func find[T interface{ id() string }](all []T, id string) (found T) {
 		return all[i]
 	}
 	return found
-}
-
-func (n *Node) env(def *registry.Definition, c registry.Connector, role string, dialer *sockets.Dialer) connectors.Env {
-	return connectors.Env{
-		ID: c.ID, Stream: c.Stream, Node: n.id(def), Labels: def.Node.Labels, Version: n.options.Version,
-		Log: n.log.With(role, c.ID), Dial: dialer.Dial, Listen: n.listeners.Listen, ListenPacket: n.listeners.ListenPacket, Budget: n.budget,
-		DiskRoom: n.store.RoomFor, Stdin: n.options.Stdin, Stdout: n.options.Stdout,
-	}
 }

@@ -41,6 +41,10 @@ func (n *Node) Stats() status.Node {
 	node := n.describe()
 	n.trends.Fill(&node)
 	n.separateTasks(&node)
+	n.describeUplink(&node)
+	n.describeFlash(&node)
+	n.describeRevision(&node)
+	n.describeFleet(&node)
 	return node
 }
 

@@ -43,6 +43,13 @@ func (s *sink) feeds() []string {
 	return nil
 }
 
+func (n *Node) startSink(def *registry.Definition, s *sink) {
+	c := s.def.Connector
+	role, id := s.role()
+	c.ID = id
+	s.start(n.env(def, c, role, s.dialer))
+}
+
 func (s *sink) start(env connectors.Env) {
 	config := s.def.Config
 	s.meter.SetExactlyOnce(false) // it may have another destination now

@@ -17,7 +17,18 @@ type Sending struct {
 	Retry        Retry     `key:"retry" doc:"The pause between attempts."`
 	Timeout      Duration  `key:"timeout" min:"1ms" doc:"How long an attempt may go without progress."`
 	MaxInFlight  int       `key:"max_in_flight" min:"1" max:"256" doc:"How many sends are out at once; 1 keeps strict order."`
+	CatchUp      CatchUp   `key:"catch_up" enum:"in_order,live_first" doc:"What goes first after an outage: the oldest events, or new ones while the backlog fills in behind them."`
+	LinkUse
 }
+
+// CatchUp says in which order a sink works off a backlog.
+type CatchUp string
+
+// The values of catch_up.
+const (
+	InOrder   CatchUp = "in_order"
+	LiveFirst CatchUp = "live_first"
+)
 
 // SetDefaults fills in the defaults of a sink that sends at once. A kind
 // changes what differs for it afterwards.
@@ -29,7 +40,9 @@ func (s *Sending) SetDefaults() {
 		Retry:        Retry{MaxAttempts: 5, InitialBackoff: Duration(100 * time.Millisecond), MaxBackoff: Duration(30 * time.Second)},
 		Timeout:      Duration(30 * time.Second),
 		MaxInFlight:  1,
+		CatchUp:      InOrder,
 	}
+	s.LinkUse.setDefaults()
 }
 
 // Settings gives access to the keys through the config that embeds them.

@@ -76,6 +76,7 @@ func (l *loader) loadSink(i int) {
 	}
 	if l.doc.Decoded(config) {
 		l.fitTraits(s, config)
+		l.fitUplink(s, config)
 	}
 }
 
@@ -94,6 +95,9 @@ func (l *loader) fitTraits(s *Sink, config string) {
 			l.doc.Error(CodeConflict, path, fmt.Sprintf("a sink of kind %s takes one send at a time", s.Kind), "remove max_in_flight")
 		}
 		settings.MaxInFlight = 1
+	}
+	if why := traits.NeedsOrder(); why != "" && settings.CatchUp == policy.LiveFirst {
+		l.doc.Error(CodeConflict, config+".catch_up", "live_first sends events out of order, and "+why, "remove catch_up")
 	}
 }
 

@@ -1,6 +1,8 @@
 package registry
 
 import (
+	"time"
+
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/conf"
 	"github.com/outfall/outfall/policy"
@@ -11,6 +13,8 @@ import (
 type Definition struct {
 	Node  Node
 	Admin Admin
+	// Fleet is nil unless the node belongs to one.
+	Fleet *Fleet
 	// Streams holds every stream that exists: declared, auto-created or
 	// published to.
 	Streams []Stream
@@ -27,11 +31,16 @@ type Definition struct {
 
 // Node holds the keys under node.
 type Node struct {
-	ID      string            `key:"id" doc:"The node's name at its destinations. The default is the host name and a stable suffix that differs between clones."`
-	DataDir conf.Path         `key:"data_dir" doc:"Where logs and cursors live. The default is /var/lib/outfall for a file in /etc/outfall, else outfall-data beside the file."`
-	Labels  map[string]string `key:"labels" doc:"Labels that go along to destinations that have room for them."`
-	MinFree *policy.Size      `key:"min_free" doc:"The free disk at which sources stop. The default is 256MiB or a tenth of the disk, whichever is less."`
+	ID        string            `key:"id" doc:"The node's name at its destinations. The default is the host name and a stable suffix that differs between clones."`
+	DataDir   conf.Path         `key:"data_dir" doc:"Where logs and cursors live. The default is /var/lib/outfall for a file in /etc/outfall, else outfall-data beside the file."`
+	Labels    map[string]string `key:"labels" doc:"Labels that go along to destinations that have room for them."`
+	MinFree   *policy.Size      `key:"min_free" doc:"The free disk at which sources stop. The default is 256MiB or a tenth of the disk, whichever is less."`
+	ClockWait policy.Duration   `key:"clock_wait" doc:"How long sinks and tasks wait, once in a boot, for a clock that is plainly wrong to be set."`
+	Uplink    policy.Uplink     `key:"uplink" doc:"The link that the network sinks share."`
 }
+
+// SetDefaults fills in the defaults that do not depend on the machine.
+func (n *Node) SetDefaults() { n.ClockWait = policy.Duration(10 * time.Minute) }
 
 // Admin holds the keys under admin.
 type Admin struct {

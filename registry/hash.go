@@ -15,6 +15,9 @@ const hashBytes = 16
 // of the file is one line, and their order does not count.
 func (l *loader) hash() string {
 	parts := []string{fmt.Sprint("node", l.doc.Typed("node")), fmt.Sprint("admin", l.doc.Typed("admin"))}
+	if l.Fleet != nil {
+		parts = append(parts, fmt.Sprint("fleet", l.doc.Typed("fleet")))
+	}
 	for i := range l.Streams {
 		buffer := &l.Streams[i].Buffer
 		chosen := buffer.Mode

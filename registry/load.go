@@ -48,6 +48,7 @@ type file struct {
 	Version   int        `key:"version" doc:"The version of this format."`
 	Node      Node       `key:"node" doc:"The node itself."`
 	Admin     Admin      `key:"admin" doc:"The admin port."`
+	Fleet     *Fleet     `key:"fleet" doc:"The NATS server from which the node takes revisions."`
 	Streams   []Stream   `key:"streams" doc:"Streams whose settings are not the defaults."`
 	Sources   []Source   `key:"sources" doc:"Where events come from; at least one."`
 	Tasks     []Task     `key:"tasks" doc:"What happens to events between streams."`
@@ -167,7 +168,7 @@ func (l *loader) load() *Definition {
 	hash := l.hash() // also sets the fingerprints
 	l.introduce()
 	return &Definition{
-		Node: l.Node, Admin: l.Admin, Streams: existing, Sources: l.Sources[l.replaced:], Sinks: l.Sinks,
+		Node: l.Node, Admin: l.Admin, Fleet: l.Fleet, Streams: existing, Sources: l.Sources[l.replaced:], Sinks: l.Sinks,
 		Tasks: running, Parts: parts, Hash: hash,
 	}
 }

@@ -24,6 +24,15 @@ type Clocks struct {
 	Running time.Duration
 }
 
+// Machine reads a machine's clocks, all but Running.
+type Machine func() Clocks
+
+// ClockStats describes the wall clock.
+type ClockStats struct{}
+
+// SetClockWait sets node.clock_wait.
+func (st *Store) SetClockWait(time.Duration) {}
+
 // clock is the node's running clock.
 type clock struct {
 	start        time.Time // with a monotonic reading

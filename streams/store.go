@@ -70,6 +70,10 @@ type Options struct {
 	ReadOnly bool
 	// Faults is nil outside tests.
 	Faults wal.Faults
+	// Built is the build's date, before which the wall clock is plainly wrong.
+	Built time.Time
+	// Clock is nil outside tests.
+	Clock Machine
 }
 
 // Store is a data directory: its streams and their cursors.

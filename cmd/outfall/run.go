@@ -133,7 +133,7 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 	unit := service{slog.Default()}
 	recovered := unit.recovering(ctx)
 	node, err := core.Start(def, core.Options{
-		Log: log, Stdin: cmd.InOrStdin(), Stdout: stdout, Version: buildVersion(), Reloading: unit.reloading,
+		Log: log, Stdin: cmd.InOrStdin(), Stdout: stdout, Version: buildVersion(), Built: buildDate(), Reloading: unit.reloading,
 		File: path, Load: func() (*registry.Definition, error) { return f.load(path) },
 	})
 	recovered()

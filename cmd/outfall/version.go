@@ -4,12 +4,19 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"time"
 
 	"github.com/spf13/cobra"
 )
 
-// version is set by the linker in make build.
-var version string
+// version and built are set by the linker in make build.
+var version, built string
+
+// buildDate is a day that no right clock is before.
+func buildDate() time.Time {
+	date, _ := time.Parse(time.DateOnly, built) // without one, the store's own earliest date stands
+	return date
+}
 
 func buildVersion() string {
 	if version != "" {

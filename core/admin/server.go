@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/outfall/outfall/core/console"
 	"github.com/outfall/outfall/core/deliver"
 	"github.com/outfall/outfall/core/metrics"
 	"github.com/outfall/outfall/core/status"
@@ -79,6 +80,7 @@ func Serve(o Options, node Node) *Server {
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
+	mux.Handle("/", console.Handler())
 	mux.Handle("/api/", guard(newToken(o.DataDir, log), record.restore, api(node)))
 	s := &Server{record: record, cancel: cancel, done: make(chan struct{}), http: &http.Server{
 		Handler: mux, BaseContext: func(net.Listener) context.Context { return ctx },

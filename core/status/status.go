@@ -22,7 +22,9 @@ const (
 	// source goes on without some of its input.
 	Degraded State = "degraded"
 	// Blocked: someone has to fix something. No event is lost meanwhile.
-	Blocked  State = "blocked"
+	Blocked State = "blocked"
+	// Waiting: a sink holds back by design, as for its interface, the day's budget or the clock.
+	Waiting  State = "waiting"
 	Disabled State = "disabled"
 	// Paused: an operator holds a sink, until resume.
 	Paused State = "paused"
@@ -40,7 +42,7 @@ func (s State) Failing() bool { return s == Retrying || s == Degraded || s == Bl
 // The states that each role can be in.
 var (
 	SourceStates = []State{Starting, Running, Retrying, Degraded, Blocked, Done, Disabled}
-	SinkStates   = []State{Running, Retrying, Degraded, Blocked, Paused, Disabled, Removed}
+	SinkStates   = []State{Running, Waiting, Retrying, Degraded, Blocked, Paused, Disabled, Removed}
 )
 
 // Error is a failure, and when it happened.
@@ -69,6 +71,13 @@ type Node struct {
 	// DiskFullSeconds is the time until held events bring the disk down to
 	// MinFreeBytes, or nil if they will not.
 	DiskFullSeconds *float64 `json:"seconds_until_disk_full"`
+
+	Clock  streams.ClockStats `json:"clock"`
+	Uplink Uplink             `json:"uplink"`
+	Flash  Flash              `json:"flash"`
+	// Revision is nil until one has been deployed, and Fleet unless the node belongs to one.
+	Revision *Revision `json:"revision,omitempty"`
+	Fleet    *Fleet    `json:"fleet,omitempty"`
 
 	Reloads Reloads  `json:"reloads"`
 	Sources []Source `json:"sources"`
@@ -158,6 +167,8 @@ type Sink struct {
 	// Guarantee is exactly_once, at_least_once or best_effort.
 	Guarantee string `json:"guarantee,omitempty"`
 	Required  bool   `json:"required"`
+	// WaitsFor says why its state is Waiting.
+	WaitsFor string `json:"waits_for,omitempty"`
 	streams.Totals
 	Cursor     uint64  `json:"cursor"`
 	LagEvents  uint64  `json:"lag_events"`

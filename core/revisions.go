@@ -1,0 +1,5 @@
+package core
+
+import "github.com/outfall/outfall/core/status"
+
+func (n *Node) describeRevision(*status.Node) {}

@@ -1,0 +1,4 @@
+package status
+
+// Flash describes what the node writes to its disk.
+type Flash struct{}

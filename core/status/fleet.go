@@ -1,0 +1,4 @@
+package status
+
+// Fleet describes the node's contact with its fleet.
+type Fleet struct{}

@@ -1,0 +1,4 @@
+package status
+
+// Revision describes a set of definitions that was deployed.
+type Revision struct{}

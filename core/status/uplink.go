@@ -1,0 +1,4 @@
+package status
+
+// Uplink describes the link that the sinks share.
+type Uplink struct{}
