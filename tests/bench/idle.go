@@ -10,6 +10,8 @@ import (
 	"github.com/outfall/outfall/tests/rig"
 )
 
+var _ = register("idle", (*bench).idle)
+
 func (b *bench) idle() table {
 	const rest = 2 * time.Second
 	run := func(tags string) func(rig.T) []float64 {

@@ -34,6 +34,7 @@ type bench struct {
 
 func main() {
 	playNATSClient()
+	scenarios = append(scenarios, registered...)
 	var b bench
 	var names []string
 	for _, s := range scenarios {

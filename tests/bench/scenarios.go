@@ -64,7 +64,6 @@ var scenarios = []scenario{
 	{"clickhouse", func(b *bench) table { return clickhouseLoad(b.parquetNarrow()).speed() }},
 	{"clickhouse-wide", func(b *bench) table { return clickhouseLoad(b.parquetWide()).speed() }},
 	{"upload", (*bench).upload},
-	{"idle", (*bench).idle},
 	{"tcp", func(b *bench) table { return b.smallLogs(1).tcp() }},
 	{"tcp-large", func(b *bench) table { return b.largeLogs(1).tcp() }},
 	{"syslog", func(b *bench) table { return b.smallLogs(2).syslog() }},
