@@ -70,6 +70,9 @@ func (c *SinkConfig) streamPath() (path string, ok bool) {
 func (c *SinkConfig) Traits() connectors.SinkTraits {
 	_, stream := c.streamPath()
 	traits := connectors.SinkTraits{Serial: true, ExactlyOnce: !stream}
+	if !stream {
+		traits.Ordered = "after a crash it finds its place in a file by the order of the lines"
+	}
 	// Sinks of different streams may well share a template that tells them apart.
 	if !stream && !strings.Contains(string(c.Path), "{stream}") {
 		traits.Claims = "the file " + string(c.Path)

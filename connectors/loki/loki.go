@@ -73,8 +73,10 @@ func (c *Config) keys() *httpsink.Keys {
 	return &httpsink.Keys{URL: c.URL, Client: c.Client, Compression: httpsink.Snappy}
 }
 
-// Traits has nothing to add.
-func (*Config) Traits() connectors.SinkTraits { return connectors.SinkTraits{} }
+// Traits asks for order.
+func (*Config) Traits() connectors.SinkTraits {
+	return connectors.SinkTraits{Ordered: "Loki refuses an entry that is more than an hour behind the newest of its stream"}
+}
 
 // NewSink makes the sink.
 func (c *Config) NewSink(env connectors.Env) (connectors.Sink, error) {

@@ -92,6 +92,9 @@ func (c *SinkConfig) Traits() connectors.SinkTraits {
 	if c.QoS == 0 {
 		traits.Unconfirmed = "a broker acknowledges nothing at QoS 0"
 	}
+	if c.Retain {
+		traits.Ordered = "with retain, the broker would keep an old message in place of the newest"
+	}
 	return traits
 }
 

@@ -128,7 +128,7 @@ func (c *Config) Traits() connectors.SinkTraits {
 		traits.From, traits.Takes, traits.Leaves = c.From, connectors.ParquetFiles, connectors.ParquetObjects
 		traits.Claims = fmt.Sprintf("the files of the sink %q", c.From)
 	case c.Format == formatParquet:
-		traits.Serial, traits.Leaves = true, connectors.ParquetObjects
+		traits.Serial, traits.Leaves, traits.Ordered = true, connectors.ParquetObjects, columnar.SchemaOrder
 	}
 	return traits
 }

@@ -43,7 +43,9 @@ func (c *SinkConfig) Validate(r conf.Report) {
 	}
 }
 
-func (*SinkConfig) Traits() connectors.SinkTraits { return connectors.SinkTraits{} }
+func (c *SinkConfig) Traits() connectors.SinkTraits {
+	return connectors.SinkTraits{Ordered: c.Ordered()}
+}
 
 func (c *SinkConfig) client(env connectors.Env) *grpcio.Client {
 	target, port := c.Endpoint.Reveal(), "4317"

@@ -53,7 +53,7 @@ func (c *Config) Validate(r conf.Report) {
 	}
 }
 
-func (*Config) Traits() connectors.SinkTraits { return connectors.SinkTraits{} }
+func (c *Config) Traits() connectors.SinkTraits { return connectors.SinkTraits{Ordered: c.Ordered()} }
 
 func (c *Config) NewSink(env connectors.Env) (connectors.Sink, error) {
 	return httpsink.New(c.keys(), c.protocol(env), env), nil

@@ -74,7 +74,7 @@ func (c *Config) Settings() *policy.Sending {
 // Traits makes the sink Serial, since each range starts from the schema of the last.
 func (c *Config) Traits() connectors.SinkTraits {
 	return connectors.SinkTraits{
-		Serial: true, Pinned: true, ExactlyOnce: true,
+		Serial: true, Pinned: true, ExactlyOnce: true, Ordered: columnar.SchemaOrder,
 		Claims: "the folder " + filepath.Clean(string(c.Dir)), Leaves: connectors.ParquetFiles,
 	}
 }

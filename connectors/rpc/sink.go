@@ -58,7 +58,10 @@ func (c *SinkConfig) Validate(r conf.Report) {
 }
 
 func (*SinkConfig) Traits() connectors.SinkTraits {
-	return connectors.SinkTraits{Serial: true, ExactlyOnce: true, Forwards: true}
+	return connectors.SinkTraits{
+		Serial: true, ExactlyOnce: true, Forwards: true,
+		Ordered: "the other node passes events on as they arrive, also to its sinks that need them in order",
+	}
 }
 
 func (c *SinkConfig) NewSink(env connectors.Env) (connectors.Sink, error) { return c.newSink(env) }
