@@ -75,6 +75,7 @@ func (n *Node) describe() status.Node {
 		Sinks: make([]status.Sink, 0, len(sinks)),
 	}
 	n.mu.Unlock()
+	node.Clock = n.store.Clock()
 	node.DiskFreeBytes, node.MinFreeBytes = n.store.Disk()
 	if err := n.store.CursorTrouble(); err != nil {
 		node.RepeatsPossible = err.Error()
@@ -182,10 +183,11 @@ func describeSink(stream *streams.Stats, c *streams.CursorStats, defined *sink, 
 	}
 	meter := defined.meter.Stats()
 	s.Kind, s.State, s.LastError = defined.def.Kind, meter.State, meter.LastError
+	s.WaitsFor = meter.WaitsFor
 	if !defined.def.Enabled {
-		s.State = status.Disabled
+		s.State, s.WaitsFor = status.Disabled, ""
 	} else if c.Paused {
-		s.State = status.Paused
+		s.State, s.WaitsFor = status.Paused, ""
 	}
 	settings := defined.def.Config.Settings()
 	if s.State == status.Running {

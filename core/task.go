@@ -10,6 +10,7 @@ import (
 	"github.com/outfall/outfall/core/task"
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/registry"
+	"github.com/outfall/outfall/streams"
 )
 
 // tasksDir holds the tasks' snapshots in the data directory.
@@ -52,6 +53,13 @@ func (n *Node) taskOptions(def *registry.Definition, s, old *sink) *task.Options
 	o := &task.Options{
 		Name: s.def.ID, Plan: config.def.Plan, Store: n.store, Input: s.sub, Faults: n.options.Faults, Meter: s.meter, Shared: task.NewShared(),
 		StatePath: filepath.Join(string(def.Node.DataDir), tasksDir, config.def.ID+".state"),
+	}
+	for _, id := range o.Plan.Outputs {
+		relayed := streams.AllRelayed
+		if slices.ContainsFunc(def.Sources, func(source registry.Source) bool { return source.Stream == id }) {
+			relayed = streams.SomeRelayed
+		}
+		n.store.Find(streams.Name{ID: id}).SetRelayed(relayed)
 	}
 	if old != nil {
 		o.Previous, o.Shared = old.task.Plan, old.task.Shared

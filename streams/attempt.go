@@ -21,6 +21,9 @@ func (r *Range) Attempt() (end func(), err error) {
 	if sub.record.countPending(r.span) < r.len() {
 		return nil, ErrGap
 	}
+	if !r.pinned {
+		r.view = sub.stream.store.clock.known.Load().view
+	}
 	sub.sending = append(sub.sending, r)
 	return func() {
 		sub.stream.mu.Lock()

@@ -1,12 +1,11 @@
 package streams
 
 import (
-	"hash/fnv"
-	"os"
+	"log/slog"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Clocks is when a frame was written.
@@ -24,43 +23,53 @@ type Clocks struct {
 	Running time.Duration
 }
 
+// booted is when the wall clock says that the machine booted. Only a step changes it.
+func (c Clocks) booted() int64 { return c.Wall - int64(c.Uptime) }
+
 // Machine reads a machine's clocks, all but Running.
 type Machine func() Clocks
 
-// ClockStats describes the wall clock.
-type ClockStats struct{}
+// FirstRelease is a day before which no Outfall ran.
+var FirstRelease = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// SetClockWait sets node.clock_wait.
-func (st *Store) SetClockWait(time.Duration) {}
-
-// clock is the node's running clock.
+// clock is the node's running clock, and what it knows of the wall clock.
 type clock struct {
-	start        time.Time // with a monotonic reading
-	base         time.Duration
-	boot         uint64
-	bootToStart  atomic.Int64
-	synchronised atomic.Bool
+	start   time.Time // with a monotonic reading
+	base    time.Duration
+	machine Machine
+	kernel  *kernel // nil if the machine is a test's
+	logger  *slog.Logger
+	built   time.Time
+	// trusted is the last time that the kernel called synchronised.
+	trusted atomic.Int64
+	wait    atomic.Int64
+
+	// mu orders the changes of known, which is replaced whole.
+	mu    sync.Mutex
+	known atomic.Pointer[timeline]
+	// saveMu guards saved, the timeline that the disk has.
+	saveMu sync.Mutex
+	saved  *timeline
 }
 
-func newClock() *clock {
-	c := &clock{start: time.Now()}
-	if id, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
-		hash := fnv.New64a()
-		_, _ = hash.Write(id)
-		c.boot = hash.Sum64()
+func newClock(o Options) *clock {
+	c := &clock{start: time.Now(), machine: o.Clock, logger: o.Log, built: o.Built}
+	if c.machine == nil {
+		c.kernel = newKernel()
+		c.machine = c.kernel.read
 	}
-	c.askKernel()
+	c.known.Store(newTimeline(nil))
 	return c
 }
 
-// askKernel refreshes what is too slow to ask for each frame.
+// askKernel notices a change of the wall clock on a node that stores nothing.
 func (c *clock) askKernel() {
-	var uptime unix.Timespec
-	if unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) == nil {
-		c.bootToStart.Store(uptime.Nano() - int64(time.Since(c.start)))
+	if c.kernel != nil {
+		c.kernel.askSynchronised()
 	}
-	state, err := unix.Adjtimex(new(unix.Timex))
-	c.synchronised.Store(err == nil && state != unix.TIME_ERROR)
+	if now := c.read(); now.Synchronised && !c.known.Load().last().Wrong {
+		c.trusted.Store(now.Wall)
+	}
 }
 
 // resumeFrom makes the clock start no earlier than a stored reading. It is
@@ -69,12 +78,114 @@ func (c *clock) resumeFrom(running time.Duration) { c.base = max(c.base, running
 
 func (c *clock) running() time.Duration { return c.base + time.Since(c.start) }
 
+// read gives a reading whose era is known.
 func (c *clock) read() Clocks {
-	now := time.Now()
-	elapsed := now.Sub(c.start)
-	return Clocks{
-		Wall: now.UnixNano(), Synchronised: c.synchronised.Load(),
-		Boot: c.boot, Uptime: time.Duration(c.bootToStart.Load()) + elapsed,
-		Running: (c.base + elapsed).Truncate(time.Millisecond),
+	now := c.machine()
+	if !c.known.Load().last().covers(now) {
+		now = c.beginEra()
 	}
+	now.Running = c.running().Truncate(time.Millisecond)
+	return now
+}
+
+// beginEra reads again, since a reading from before a step may get here after one from after it.
+func (c *clock) beginEra() Clocks {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now, known := c.machine(), c.known.Load()
+	last := known.last()
+	if last.covers(now) {
+		return now
+	}
+	wall := time.Unix(0, now.Wall)
+	next := era{
+		Boot: now.Boot, Since: now.Uptime, Booted: now.booted(), Noted: view(c.running()) + plainView + 1, Synchronised: now.Synchronised,
+		Wrong: c.beforeAnyBuild(now.Wall) || !now.Synchronised && (wall.Before(c.built) || now.Wall < c.trusted.Load()),
+	}
+	next.Noted = max(next.Noted, last.Noted+1)
+	c.known.Store(newTimeline(append(slices.Clone(known.eras), next)))
+	switch {
+	case next.Wrong:
+		c.logger.Warn("the clock is plainly wrong; events are stored, and their times are corrected if it is set in this boot", "time", wall)
+	case last.Boot == now.Boot && stepped(last.Booted, next.Booted):
+		c.logger.Info("the clock was set", "by", time.Duration(next.Booted-last.Booted).Round(time.Millisecond))
+	}
+	return now
+}
+
+// beforeAnyBuild is the test for a time whose own build is not known.
+func (c *clock) beforeAnyBuild(wall int64) bool {
+	return !c.built.IsZero() && wall < FirstRelease.UnixNano()
+}
+
+// ClockState is how far the wall clock can be believed.
+type ClockState string
+
+// The states of the wall clock.
+const (
+	ClockSynchronised   ClockState = "synchronised"
+	ClockUnsynchronised ClockState = "unsynchronised"
+	ClockWrong          ClockState = "wrong"
+)
+
+// ClockStates lists them all.
+var ClockStates = []ClockState{ClockSynchronised, ClockUnsynchronised, ClockWrong}
+
+// ClockStats describes the wall clock.
+type ClockStats struct {
+	State ClockState `json:"state"`
+	// WaitSeconds is what is left of node.clock_wait, while sinks wait.
+	WaitSeconds float64 `json:"wait_seconds,omitempty"`
+	// Steps counts the times that it was set in this boot, and StepSeconds is their sum.
+	Steps       int     `json:"steps"`
+	StepSeconds float64 `json:"step_seconds"`
+}
+
+// Clock describes the wall clock now.
+func (st *Store) Clock() ClockStats {
+	now := st.clock.read()
+	eras := st.clock.known.Load().of(now.Boot, everything)
+	stats := ClockStats{State: ClockUnsynchronised, WaitSeconds: st.clock.waitLeft().Seconds()}
+	for i, e := range eras[1:] {
+		if stepped(eras[i].Booted, e.Booted) {
+			stats.Steps++
+			stats.StepSeconds += time.Duration(e.Booted - eras[i].Booted).Seconds()
+		}
+	}
+	if eras[len(eras)-1].Wrong {
+		stats.State = ClockWrong
+	} else if now.Synchronised {
+		stats.State = ClockSynchronised
+	}
+	return stats
+}
+
+// SetClockWait sets node.clock_wait.
+func (st *Store) SetClockWait(wait time.Duration) { st.clock.wait.Store(int64(wait)) }
+
+// waitLeft is how much longer consumers wait for the clock to be set. The wait
+// begins once in a boot, so restarts do not prolong it.
+func (c *clock) waitLeft() time.Duration {
+	if !c.known.Load().last().Wrong {
+		return 0
+	}
+	now := c.read()
+	eras := c.known.Load().of(now.Boot, everything)
+	if slices.ContainsFunc(eras, func(e era) bool { return !e.Wrong }) {
+		return 0
+	}
+	return max(0, time.Duration(c.wait.Load())-(now.Uptime-eras[0].Since))
+}
+
+// WaitsForClock reports whether the consumer should take no events yet, since
+// their times may soon be corrected. It never holds up a publisher or costs an event.
+func (sub *Subscription) WaitsForClock() bool {
+	s := sub.stream
+	if s.store.clock.waitLeft() == 0 {
+		return false
+	}
+	oldest, pending := sub.oldestPending()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !pending || !sub.pressed(oldest)
 }

@@ -44,6 +44,8 @@ var (
 // stateRecord is what the cursor file holds.
 type stateRecord struct {
 	Running time.Duration `json:"running"`
+	// Trusted is the last wall time that the kernel called synchronised.
+	Trusted int64 `json:"trusted,omitempty"`
 	// Identity is what the node's default id derives from.
 	Identity []string                 `json:"identity,omitempty"`
 	Streams  map[string]*streamRecord `json:"streams"`
@@ -132,14 +134,18 @@ func copyToMemory(path string, _ int, _ os.FileMode) (*os.File, error) {
 }
 
 func decodeRecord(value []byte) (*stateRecord, error) {
+	record := new(stateRecord)
+	return record, unseal(value, record)
+}
+
+func unseal[T any](value []byte, into *T) error {
 	if len(value) < recordAt || binary.LittleEndian.Uint32(value) != crc32.Checksum(value[recordVersionAt:], castagnoli) {
-		return nil, errors.New("its checksum is wrong")
+		return errors.New("its checksum is wrong")
 	}
 	if version := value[recordVersionAt]; version > cursorVersion {
-		return nil, fmt.Errorf("%w (%d, not %d)", wal.ErrTooNew, version, cursorVersion)
+		return fmt.Errorf("%w (%d, not %d)", wal.ErrTooNew, version, cursorVersion)
 	}
-	record := new(stateRecord)
-	return record, json.Unmarshal(value[recordAt:], record)
+	return json.Unmarshal(value[recordAt:], into)
 }
 
 func sealRecord(version byte, text []byte) []byte {

@@ -57,7 +57,7 @@ func (sub *Subscription) Bounds() (earliest, cursor, end uint64) {
 // Reread visits the events between two offsets, settled or not, and settles
 // nothing. It gives how many of them the stream no longer has.
 func (sub *Subscription) Reread(from, to uint64, visit func(event.Slice) error) (missing uint64, err error) {
-	err = sub.walk(span{from, to}, unknownAddr, visit, func(gap span) error {
+	err = sub.walk(span{from, to}, unknownAddr, asFixed, visit, func(gap span) error {
 		missing += gap.within(span{from, to}).len()
 		return nil
 	})

@@ -6,9 +6,9 @@ import (
 )
 
 // OffsetAt gives the offset of the first event that was stored at or after a
-// time, by the node's wall clock as it was then.
+// time, by the node's wall clock as far as that has been corrected.
 func (s *Stream) OffsetAt(t time.Time) (uint64, error) {
-	return s.seek(func(f spot) bool { return !time.Unix(0, f.wall).Before(t) })
+	return s.seek(func(f spot) bool { return !time.Unix(0, s.wallOf(f)).Before(t) })
 }
 
 // Move describes a move of a cursor.

@@ -20,6 +20,9 @@ type Range struct {
 	bytes int64
 	// addr is at or before the frame of the first event.
 	addr int64
+	// view decides the events' times. A pin fixes it.
+	view   view
+	pinned bool
 	// Repinned is set on a range that was pinned by an earlier reader, and so
 	// may have been sent already.
 	Repinned bool
@@ -38,14 +41,14 @@ func (r *Range) Bytes() int { return int(min(r.bytes, math.MaxInt32)) }
 
 // Each reads the events from the ring or the log.
 func (r *Range) Each(visit func(event.Slice) error) error {
-	return r.sub.walk(r.span, r.addr, visit, func(missing span) error {
+	return r.sub.walk(r.span, r.addr, r.view, visit, func(missing span) error {
 		r.sub.lose(missing)
 		return ErrGap
 	})
 }
 
 // walk visits the events of a span, and the gaps between them.
-func (sub *Subscription) walk(rest span, addr int64, visit func(event.Slice) error, gap func(span) error) error {
+func (sub *Subscription) walk(rest span, addr int64, v view, visit func(event.Slice) error, gap func(span) error) error {
 	w := walker{sub: sub, addr: addr}
 	defer w.close()
 	for rest.len() > 0 {
@@ -55,20 +58,32 @@ func (sub *Subscription) walk(rest span, addr int64, visit func(event.Slice) err
 		}
 		var slice event.Slice
 		if missing.len() == 0 {
-			if slice, err = w.events(rest); err != nil {
+			if slice, err = w.events(sub.viewed(rest, v)); err != nil {
 				missing = span{rest.From, w.end()}
 			}
 		}
 		if missing.len() > 0 {
 			rest.From, err = missing.To, gap(missing)
 		} else {
-			rest.From, err = w.end(), visit(slice)
+			rest.From, err = rest.From+uint64(slice.Len()), visit(slice)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// viewed gives the start of a span that is read under one view, and that view: v, unless FixTimes chose.
+func (sub *Subscription) viewed(rest span, v view) (span, view) {
+	sub.stream.mu.Lock()
+	defer sub.stream.mu.Unlock()
+	if sub.timesFixed || v == asFixed {
+		var until uint64
+		v, until = sub.record.viewAt(rest.From)
+		rest.To = min(rest.To, until)
+	}
+	return rest, v
 }
 
 // EachPending visits the subscription's backlog as it is now, and settles
@@ -78,7 +93,7 @@ func (sub *Subscription) EachPending(visit func(event.Slice) error) error {
 	parts := sub.record.pending(sub.backlog())
 	sub.stream.mu.Unlock()
 	for _, part := range parts {
-		if err := sub.walk(part, unknownAddr, visit, func(span) error { return nil }); err != nil {
+		if err := sub.walk(part, unknownAddr, everything, visit, func(span) error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -87,7 +102,7 @@ func (sub *Subscription) EachPending(visit func(event.Slice) error) error {
 
 func (r *Range) part(s span) *Range {
 	share := float64(s.len()) / float64(r.len())
-	return &Range{sub: r.sub, span: s, epoch: r.epoch, bytes: int64(share * float64(r.bytes)), addr: r.addr}
+	return &Range{sub: r.sub, span: s, epoch: r.epoch, bytes: int64(share * float64(r.bytes)), addr: r.addr, view: r.view, pinned: r.pinned}
 }
 
 // Cut gives the range's events from index i up to j.
@@ -122,9 +137,12 @@ func (r *Range) Generation() uint64 {
 
 // PinAs stores the bounds of the parts in place of the range's own, and
 // returns once they are on disk. Until they are settled, any later reader
-// forms the same ranges. A range is first pinned as itself.
+// forms the same ranges, with the same times. A range is first pinned as itself.
 func (r *Range) PinAs(parts ...*Range) error {
 	s, record := r.sub.stream, &r.sub.record
+	if !r.pinned {
+		r.view, r.pinned = s.store.firmView(), true
+	}
 	s.mu.Lock()
 	record.Pins = slices.DeleteFunc(record.Pins, func(p pin) bool { return p.From < r.To && r.From < p.To })
 	at := slices.IndexFunc(record.Pins, func(p pin) bool { return p.From >= r.To })
@@ -132,7 +150,8 @@ func (r *Range) PinAs(parts ...*Range) error {
 		at = len(record.Pins)
 	}
 	for i, part := range parts {
-		record.Pins = slices.Insert(record.Pins, at+i, pin{part.span, part.bytes})
+		part.view, part.pinned = r.view, true
+		record.Pins = slices.Insert(record.Pins, at+i, pin{part.span, part.bytes, r.view})
 	}
 	s.store.dirty.Store(true)
 	s.mu.Unlock()

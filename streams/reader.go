@@ -29,6 +29,12 @@ type Reader struct {
 	// Guarded by the stream's lock: the first offset that is in no range yet,
 	// and the one at which a draining reader ends.
 	next, stop uint64
+
+	// behind is the reader that LiveFirst gave. On that one fillsIn is set, and
+	// passed, which the stream's lock guards, holds what it has yet to cut.
+	behind  *Reader
+	fillsIn bool
+	passed  []span
 }
 
 const notDraining = math.MaxUint64
@@ -73,6 +79,10 @@ func (r *Reader) Drain() {
 	defer s.mu.Unlock()
 	r.stop = min(r.stop, s.history.End)
 	signal(r.wake)
+	if r.behind != nil {
+		r.behind.stop = r.stop
+		signal(r.behind.wake)
+	}
 }
 
 // Next waits for the next range. It counts the gaps that it passes. After an
@@ -80,6 +90,11 @@ func (r *Reader) Drain() {
 func (r *Reader) Next(ctx context.Context) (*Range, error) {
 	var timer *time.Timer
 	for {
+		if r.behind != nil && r.open == nil {
+			if err := r.passBacklog(); err != nil {
+				return nil, err
+			}
+		}
 		closed, err := r.extend()
 		r.walker.close()
 		if err != nil {
@@ -102,7 +117,9 @@ func (r *Reader) Next(ctx context.Context) (*Range, error) {
 		}
 		if closed {
 			formed := r.open
-			r.open = nil
+			if r.open = nil; !formed.pinned {
+				formed.view = r.sub.stream.store.clock.known.Load().view
+			}
 			return formed, nil
 		}
 		select {
@@ -120,12 +137,26 @@ func (r *Reader) patience() (wait time.Duration, timed bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.open == nil {
-		if r.next >= r.stop {
+		if r.drained() {
 			return 0, false, io.EOF
 		}
 		return 0, false, nil
 	}
-	// A range must not wait until it holds up publishers or loses its events.
+	if r.stop != notDraining || r.sub.pressed(r.opened) || r.Enough > 0 && r.open.bytes >= r.Enough {
+		return 0, true, nil
+	}
+	age := s.store.clock.running() - r.opened.Running
+	wait, timed = r.maxAge.Remaining(age)
+	if lag := r.sub.maxLag; lag != nil && lag.Age > 0 && (!timed || lag.Age.Std()/2-age < wait) {
+		return lag.Age.Std()/2 - age, true, nil
+	}
+	return wait, timed, nil
+}
+
+// pressed reports whether the events from a frame on can wait no longer, or they
+// would come to hold up publishers or be lost. The stream's lock is held.
+func (sub *Subscription) pressed(oldest spot) bool {
+	s := sub.stream
 	room := int64(s.settings.Buffer.Size)
 	if s.settings.WAL.Enabled {
 		room = int64(s.settings.WAL.MaxBytes)
@@ -133,18 +164,8 @@ func (r *Reader) patience() (wait time.Duration, timed bool, err error) {
 			room = s.settings.WAL.SegmentBytes()
 		}
 	}
-	behind, age := s.endAddr-r.opened.addr, s.store.clock.running()-r.opened.running
-	if r.stop != notDraining || s.stalled > 0 || 2*behind > room || !r.sub.maxLag.Allows(2*behind, 0) {
-		return 0, true, nil
-	}
-	if r.Enough > 0 && r.open.bytes >= r.Enough {
-		return 0, true, nil
-	}
-	wait, timed = r.maxAge.Remaining(age)
-	if lag := r.sub.maxLag; lag != nil && lag.Age > 0 && (!timed || lag.Age.Std()/2-age < wait) {
-		return lag.Age.Std()/2 - age, true, nil
-	}
-	return wait, timed, nil
+	behind, age := s.endAddr-oldest.addr, s.store.clock.running()-oldest.Running
+	return s.stalled > 0 || 2*behind > room || !sub.maxLag.Allows(2*behind, 2*age)
 }
 
 // extend adds to the open range what the stream has now, and reports whether
@@ -168,7 +189,7 @@ func (r *Reader) extend() (closed bool, err error) {
 			return true, nil
 		case pinned != nil:
 			r.begin(available.From)
-			r.open.Repinned = true
+			r.open.Repinned, r.open.pinned, r.open.view = true, true, pinned.View
 			r.take(available.To, pinned.Bytes)
 			return true, nil
 		case r.fill(available):
@@ -183,7 +204,7 @@ func (r *Reader) available() (span, *pin) {
 	s, record := r.sub.stream, &r.sub.record
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	available := record.nextPending(span{r.next, min(s.history.End, r.stop)})
+	available := record.nextPending(r.share())
 	if available.From != r.next {
 		r.walker.close()
 		r.next, r.walker.addr = available.From, unknownAddr
@@ -217,7 +238,7 @@ func (r *Reader) fill(available span) (full bool) {
 		if whole && bytes < r.maxBytes/2 {
 			return true
 		}
-		slice, err := w.events(wanted)
+		slice, err := w.events(wanted, asStored)
 		if err != nil {
 			r.sub.lose(span{wanted.From, w.end()})
 			return false

@@ -71,7 +71,7 @@ func (s *Stream) oldestSealed() (sealed, bool) {
 	}
 	next, err := s.firstFrom(segment.End())
 	if errors.Is(err, io.EOF) { // all that follows is damaged
-		next, err = spot{first: event.ID{Offset: end}, running: s.store.clock.running()}, nil
+		next, err = spot{first: event.ID{Offset: end}, Clocks: Clocks{Running: s.store.clock.running()}}, nil
 	} else if err != nil {
 		s.logger.Error("cannot read the log", "error", err)
 	}
@@ -202,7 +202,7 @@ func (st *Store) freeDisk(forStream Name, wanted need) {
 			if claim > limit || claim == policy.Held && s.name.Dead && s.name != forStream {
 				continue
 			}
-			if claim < weakest || claim == weakest && old.next.running < victim.next.running {
+			if claim < weakest || claim == weakest && old.next.Running < victim.next.Running {
 				victim, weakest = old, claim
 			}
 		}
@@ -224,7 +224,7 @@ func (s *Stream) expire() {
 		s.mu.Unlock()
 		// Nothing is short, so it waits for a write of the cursors that is due anyway.
 		_, durable := old.claim()
-		if !durable && s.store.dirty.Load() || s.store.clock.running()-old.next.running < retain || !old.remove(policy.History) {
+		if !durable && s.store.dirty.Load() || s.store.clock.running()-old.next.Running < retain || !old.remove(policy.History) {
 			return
 		}
 	}
@@ -240,7 +240,7 @@ func (s *Stream) enforceMaxLag() {
 		s.mu.Lock()
 		maxLag, endAddr, end, now := sub.maxLag, s.endAddr, s.history.End, s.store.clock.running()
 		s.mu.Unlock()
-		allowed := func(f spot) bool { return maxLag.Allows(endAddr-f.addr, now-f.running) }
+		allowed := func(f spot) bool { return maxLag.Allows(endAddr-f.addr, now-f.Running) }
 		if !ok || allowed(oldest) {
 			continue
 		}
@@ -290,6 +290,7 @@ func (sub *Subscription) oldestPending() (spot, bool) {
 // Tidy applies every stream's retention now. The store does so by itself
 // every second, and whenever a segment is sealed.
 func (st *Store) Tidy() {
+	st.firmView()
 	streams := st.Streams()
 	for _, s := range streams {
 		s.enforceMaxLag()

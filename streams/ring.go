@@ -3,7 +3,6 @@ package streams
 import (
 	"fmt"
 	"sort"
-	"time"
 
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/streams/event"
@@ -17,13 +16,12 @@ type spot struct {
 	count, bytes int
 	// addr is the frame's address in the log. With the log off, addresses go
 	// on from the log's end and count the ring's memory.
-	addr    int64
-	running time.Duration
-	wall    int64
+	addr int64
+	Clocks
 }
 
 func (h *Header) spot(addr int64) spot {
-	return spot{h.First, h.Count, h.PayloadBytes, addr, h.Clocks.Running, h.Clocks.Wall}
+	return spot{h.First, h.Count, h.PayloadBytes, addr, h.Clocks}
 }
 
 func (s spot) end() uint64 { return s.first.Offset + uint64(s.count) }

@@ -108,7 +108,7 @@ func (s *Stream) Stats() Stats {
 			Required: r.Required, Removed: r.Removed != nil, Paused: r.Paused,
 		}
 		if c.LagEvents > 0 && oldest[i] != nil {
-			c.LagBytes, c.LagAge = s.endAddr-oldest[i].addr, s.store.clock.running()-oldest[i].running
+			c.LagBytes, c.LagAge = s.endAddr-oldest[i].addr, s.store.clock.running()-oldest[i].Running
 		}
 		if c.Required && !c.Removed && c.LagBytes > stats.HeldBytes {
 			stats.HeldBytes, holder = c.LagBytes, i

@@ -111,7 +111,7 @@ type Store struct {
 // configures streams and subscribes, and calls Start.
 func Open(dir string, o Options) (*Store, error) {
 	st := &Store{
-		dir: dir, logger: o.Log, faults: o.Faults, readOnly: o.ReadOnly, clock: newClock(),
+		dir: dir, logger: o.Log, faults: o.Faults, readOnly: o.ReadOnly, clock: newClock(o),
 		cursors: cursorFile{path: filepath.Join(dir, cursorFileName), faults: o.Faults},
 		streams: map[Name]*Stream{}, tidyNow: make(chan struct{}, 1), closing: make(chan struct{}),
 		// The lock is on the directory itself, so it needs no free space and cannot be deleted.
@@ -154,6 +154,10 @@ func (st *Store) recover() error {
 		record = new(stateRecord)
 	}
 	st.clock.resumeFrom(record.Running)
+	st.clock.trusted.Store(record.Trusted)
+	if err := st.loadTimeline(); err != nil {
+		return err
+	}
 	st.identity = record.Identity
 	known, err := st.listStreams()
 	if err != nil {
@@ -175,6 +179,7 @@ func (st *Store) recover() error {
 	if st.readOnly {
 		return nil
 	}
+	st.clock.askKernel()
 	if errors.Is(trouble, errCursorsDamaged) {
 		if _, err := st.faults.SetAside(st.cursors.path); err != nil {
 			return err
@@ -219,6 +224,7 @@ func (st *Store) Start() {
 	}
 	_ = st.FlushFirmly()
 	st.keepReserve()
+	st.firmView()
 	st.maintained = make(chan struct{})
 	go st.maintain()
 }
@@ -288,7 +294,7 @@ func (st *Store) Flush() error {
 		return nil
 	}
 	streams := st.Streams()
-	record := &stateRecord{Running: st.clock.running(), Identity: st.Identity(), Streams: map[string]*streamRecord{}}
+	record := &stateRecord{Running: st.clock.running(), Trusted: st.clock.trusted.Load(), Identity: st.Identity(), Streams: map[string]*streamRecord{}}
 	for _, s := range streams {
 		record.Streams[s.name.String()] = s.snapshot()
 	}
@@ -357,6 +363,8 @@ func (st *Store) Close() error {
 	var err error
 	if st.maintained != nil {
 		<-st.maintained
+		st.clock.askKernel()
+		st.firmView()
 		st.dirty.Store(true) // the running clock has moved
 		err = st.FlushFirmly()
 	}

@@ -47,6 +47,7 @@ type Stream struct {
 	settings policy.Stream
 	// defined is false for a stream that is on disk but in no definition.
 	defined bool
+	relayed Relayed
 	// history and endAddr count what is synced, or in the ring if the log is off.
 	history history
 	endAddr int64
@@ -92,7 +93,7 @@ func openStream(store *Store, name Name, known *streamRecord) (*Stream, error) {
 	s.settings.SetDefaults()
 	s.settings.WAL.Enabled = !known.Unlogged
 	if name.Dead {
-		s.settings.WAL.Retain = 0
+		s.settings.WAL.Retain, s.relayed = 0, AllRelayed
 	}
 	var err error
 	s.log, err = wal.Open(filepath.Join(store.dir, name.String()), wal.Options{

@@ -64,16 +64,20 @@ type cursorRecord struct {
 	Position []byte `json:"position,omitempty"`
 	// Hold is the offset from which the log stays, even behind the cursor.
 	Hold *uint64 `json:"hold,omitempty"`
+	// Views are what FixTimes stored, in order.
+	Views []viewChange `json:"views,omitempty"`
 }
 
 type pin struct {
 	span
 	Bytes int64 `json:"bytes"`
+	View  view  `json:"view,omitempty"`
 }
 
 func (r *cursorRecord) clone() cursorRecord {
 	c := *r
 	c.Ahead, c.Pins, c.Dropped = slices.Clone(r.Ahead), slices.Clone(r.Pins), maps.Clone(r.Dropped)
+	c.Views = slices.Clone(r.Views)
 	return c
 }
 
@@ -103,8 +107,10 @@ type Subscription struct {
 	awaited bool
 	// watcher is set on one that is not stored, and that is no sink's.
 	watcher bool
-	maxLag  *policy.MaxLag
-	reader  *Reader
+	// timesFixed is set once FixTimes has been called, and viewsDue while what it chose is not on disk.
+	timesFixed, viewsDue bool
+	maxLag               *policy.MaxLag
+	reader               *Reader
 	// sending is the ranges that are with the sink.
 	sending []*Range
 	doubts  []doubt

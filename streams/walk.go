@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"sort"
@@ -126,6 +127,8 @@ type walker struct {
 
 	// The frame last found. Its batch is nil until it is decoded.
 	liveFrame
+	// retimed stands for that batch, if its times needed correction.
+	retimed *event.Batch
 	scanner *wal.Scanner
 	stored  storedFrame
 }
@@ -144,6 +147,14 @@ func (w *walker) release() {
 		w.batch.Release()
 	}
 	w.liveFrame = liveFrame{}
+	w.keepRetimed(nil)
+}
+
+func (w *walker) keepRetimed(b *event.Batch) {
+	if w.retimed != nil {
+		w.retimed.Release()
+	}
+	w.retimed = b
 }
 
 // find moves to the frame that holds offset, which is before the stream's end.
@@ -211,9 +222,9 @@ func (w *walker) findStored(offset uint64) (spot, error) {
 	}
 }
 
-// events gives the part of the frame last found that lies within a span. It
-// fails only if the frame's events cannot be decoded.
-func (w *walker) events(within span) (event.Slice, error) {
+// events gives the part of the frame last found that lies within a span, with
+// the times that a view gives. It fails only if the frame's events cannot be decoded.
+func (w *walker) events(within span, v view) (event.Slice, error) {
 	if w.batch == nil {
 		batch, err := unpack(&w.stored.Header, w.stored.stored)
 		if err != nil {
@@ -228,8 +239,12 @@ func (w *walker) events(within span) (event.Slice, error) {
 		}
 		w.sub.stream.mu.Unlock()
 	}
-	first := w.first.Offset
-	return w.batch.Slice(w.first).ArrivedAt(event.Arrival(w.running)).Cut(int(within.From-first), int(min(within.To, w.end())-first)), nil
+	first, batch := w.first.Offset, w.batch
+	if c, needed := w.sub.stream.correction(w.Clocks, v); needed {
+		w.keepRetimed(batch.Retimed(c.apply))
+		batch = cmp.Or(w.retimed, batch)
+	}
+	return batch.Slice(w.first).ArrivedAt(event.Arrival(w.Running)).Cut(int(within.From-first), int(min(within.To, w.end())-first)), nil
 }
 
 // lose counts events that a reader needs and cannot have. Those that were

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/outfall/outfall/streams"
 )
 
 // version and built are set by the linker in make build.
@@ -14,8 +16,10 @@ var version, built string
 
 // buildDate is a day that no right clock is before.
 func buildDate() time.Time {
-	date, _ := time.Parse(time.DateOnly, built) // without one, the store's own earliest date stands
-	return date
+	if date, err := time.Parse(time.DateOnly, built); err == nil {
+		return date
+	}
+	return streams.FirstRelease
 }
 
 func buildVersion() string {

@@ -51,6 +51,8 @@ func (s *series) empty() { s.open, s.summaries, s.details = s.fewOpen[:0], s.few
 type pane struct {
 	number int64
 	seen   event.Arrival
+	// uncertain is set if an event's time came from a clock that was plainly wrong.
+	uncertain bool
 }
 
 type window struct {
@@ -106,7 +108,7 @@ func (w *window) Apply(e *event.Event, now event.Arrival) error {
 		}
 	}
 	s := &known.state
-	at, err := w.pane(s, number, now)
+	at, err := w.pane(s, number, now, e.TimeUncertain())
 	if err != nil {
 		return err
 	}
@@ -193,7 +195,7 @@ func (w *window) late(number int64) error {
 func (w *window) ahead(s *series, p pane) bool { return p.number*w.size > max(s.watermark, s.lastTime) }
 
 // pane gives the index of a window's first summary, which it opens if need be.
-func (w *window) pane(s *series, number int64, now event.Arrival) (int, error) {
+func (w *window) pane(s *series, number int64, now event.Arrival, uncertain bool) (int, error) {
 	width, at := len(w.values), len(s.open)
 	for at > 0 && s.open[at-1].number >= number {
 		at--
@@ -207,7 +209,7 @@ func (w *window) pane(s *series, number int64, now event.Arrival) (int, error) {
 			s.details = insertZeros(s.details, at*width, width)
 		}
 	}
-	s.open[at].seen = now
+	s.open[at].seen, s.open[at].uncertain = now, s.open[at].uncertain || uncertain
 	return at * width, nil
 }
 
@@ -226,7 +228,7 @@ func (w *window) close(known *entry[series], over func(pane) bool) {
 			i++
 			continue
 		}
-		w.emit(known, s.open[i].number*w.size, i*width)
+		w.emit(known, s.open[i], i*width)
 		s.open, s.summaries = slices.Delete(s.open, i, i+1), slices.Delete(s.summaries, i*width, (i+1)*width)
 		if w.detailed {
 			s.details = slices.Delete(s.details, i*width, (i+1)*width)
@@ -235,10 +237,13 @@ func (w *window) close(known *entry[series], over func(pane) bool) {
 }
 
 // emit passes on the window whose first summary has the index at.
-func (w *window) emit(known *entry[series], start int64, at int) {
-	e := &w.result
+func (w *window) emit(known *entry[series], p pane, at int) {
+	e, start := &w.result, p.number*w.size
 	w.topic = append(w.topic[:0], known.state.topic...)
 	*e = event.Event{Time: start, DeviceTime: true, Kind: event.JSON, Topic: w.topic, Attrs: e.Attrs[:0], Payload: append(e.Payload[:0], '{')}
+	if p.uncertain {
+		e.Attrs = e.Attrs.With(event.AttrTimeUncertain, "true")
+	}
 	w.key = append(w.key[:0], known.key...)
 	key := event.NewReader(w.key)
 	for _, name := range w.keyNames {
@@ -314,6 +319,11 @@ func (w *window) Save(write func([]byte)) {
 			for i := range s.details {
 				dst = s.details[i].store(dst)
 			}
+			for i, p := range s.open {
+				if p.uncertain {
+					dst = binary.AppendUvarint(dst, uint64(i))
+				}
+			}
 			return dst
 		})
 	}
@@ -325,7 +335,7 @@ func (w *window) Restore(stored []byte) error {
 		s.empty()
 		s.open = insertZeros(s.open, 0, r.Int(r.Len()))
 		for i := range s.open {
-			s.open[i] = pane{r.Varint(), event.Arrival(r.Varint())}
+			s.open[i] = pane{number: r.Varint(), seen: event.Arrival(r.Varint())}
 		}
 		s.summaries = insertZeros(s.summaries, 0, len(s.open)*len(w.values))
 		for i := range s.summaries {
@@ -336,6 +346,9 @@ func (w *window) Restore(stored []byte) error {
 		}
 		for i := range s.details {
 			s.details[i].load(r)
+		}
+		for r.Len() > 0 && len(s.open) > 0 {
+			s.open[r.Int(len(s.open)-1)].uncertain = true
 		}
 	})
 	switch {

@@ -32,6 +32,7 @@ func (l *lane) attempt(r *streams.Range) error {
 	if err != nil {
 		return err
 	}
+	l.stride.sent(r.Bytes(), time.Since(began))
 	outcome, err := l.conclude(r, token, said)
 	if err == nil {
 		err = l.settle(r, outcome)

@@ -32,6 +32,8 @@ const (
 	abandonAfter = time.Second
 	// diskPause follows a failure of the node's own disk.
 	diskPause = time.Second
+	// clockPause is how often a consumer looks whether the clock has been set.
+	clockPause = 250 * time.Millisecond
 )
 
 // Options says what a consumer delivers, and to whom.
@@ -62,6 +64,10 @@ type Consumer struct {
 	sending chan struct{}
 	// ceiling is the size of range that the destination has been found to take.
 	ceiling atomic.Int64
+	// stride is nil unless new events go first.
+	stride *stride
+	// done is closed when the subscription's lanes have ended.
+	done chan struct{}
 	// replaying holds a token while dead letters are replayed.
 	replaying chan struct{}
 
@@ -79,15 +85,39 @@ type Consumer struct {
 func Start(o Options) *Consumer {
 	c := &Consumer{
 		Options: o, sink: supervised{build: o.NewSink, log: o.Log},
-		sending: make(chan struct{}, o.Settings.MaxInFlight), replaying: make(chan struct{}, 1),
+		sending: make(chan struct{}, o.Settings.MaxInFlight), replaying: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 	c.ceiling.Store(math.MaxInt64)
 	c.alive, c.stopLife = context.WithCancel(context.Background())
 	c.working, c.stopWork = context.WithCancel(c.alive)
 	o.Meter.Reset()
 	c.main = c.newLane(o.Subscription, false)
-	go c.main.run(c.working)
+	lanes := []*lane{c.main}
+	if o.Settings.CatchUp == policy.LiveFirst {
+		// The backlog leaves a place among the sends for new events.
+		lanes = append(lanes, &lane{Consumer: c, reader: c.main.reader.LiveFirst(), window: max(1, c.main.window-1)})
+		if !o.Traits.Pinned { // whose ranges become files or parts, and must not be small
+			c.stride = newStride(time.Duration(o.Settings.MaxBufferAge))
+		}
+	}
+	go func() {
+		defer close(c.done)
+		c.awaitClock()
+		var running sync.WaitGroup
+		for _, l := range lanes {
+			running.Go(func() { l.run(c.working) })
+		}
+		running.Wait()
+	}()
 	return c
+}
+
+// awaitClock waits once, since a clock that has been right in this boot corrects all later times.
+func (c *Consumer) awaitClock() {
+	for waiting := c.Subscription.WaitsForClock(); waiting; waiting = pause(c.working, clockPause) && c.Subscription.WaitsForClock() {
+		c.Meter.Waiting("the clock to be set")
+	}
+	c.Meter.Waiting("")
 }
 
 // Drain sends what the stream holds now without waiting for ranges to fill,
@@ -96,7 +126,7 @@ func Start(o Options) *Consumer {
 func (c *Consumer) Drain(ctx context.Context) {
 	c.main.reader.Drain()
 	select {
-	case <-c.main.done:
+	case <-c.done:
 	case <-ctx.Done():
 	}
 }
@@ -108,7 +138,7 @@ func (c *Consumer) Stop() {
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		<-c.main.done
+		<-c.done
 		c.replaying <- struct{}{}
 		c.sink.close()
 	}()
@@ -168,7 +198,8 @@ type lane struct {
 	*Consumer
 	reader *streams.Reader
 	replay bool
-	done   chan struct{}
+	// window is the most ranges that it has out.
+	window int
 
 	delivered, setAside atomic.Uint64
 }
@@ -178,14 +209,13 @@ func (c *Consumer) newLane(sub *streams.Subscription, replay bool) *lane {
 	if c.Traits.Forwards { // more would compress no better, and would leave the ring while it waits
 		reader.Enough = int64(policy.MiB)
 	}
-	return &lane{Consumer: c, reader: reader, replay: replay, done: make(chan struct{})}
+	return &lane{Consumer: c, reader: reader, replay: replay, window: c.Settings.MaxInFlight}
 }
 
 // run keeps up to max_in_flight ranges out. A range gives up its place only
 // after all before it have, which bounds how far sends run ahead of the cursor.
 func (l *lane) run(ctx context.Context) {
-	defer close(l.done)
-	window := make(chan struct{}, l.Settings.MaxInFlight)
+	window := make(chan struct{}, l.window)
 	previous := make(chan struct{})
 	close(previous)
 	defer func() { <-previous }()
@@ -216,7 +246,7 @@ func (l *lane) run(ctx context.Context) {
 
 // next gives nil when the lane is drained or stopped.
 func (l *lane) next(ctx context.Context) *streams.Range {
-	l.reader.Limit(l.ceiling.Load())
+	l.reader.Limit(min(l.ceiling.Load(), l.stride.limit()))
 	for {
 		r, err := l.reader.Next(ctx)
 		if err == nil || errors.Is(err, io.EOF) || ctx.Err() != nil {

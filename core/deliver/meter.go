@@ -18,6 +18,8 @@ type Meter struct {
 // Stats is a Meter's reading.
 type Stats struct {
 	State status.State
+	// WaitsFor says why the state is Waiting.
+	WaitsFor string
 	// LastError stays after the sink has recovered.
 	LastError *status.Error
 	Retries   uint64
@@ -31,7 +33,18 @@ type Stats struct {
 func (m *Meter) Stats() Stats {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.stats
+	stats := m.stats
+	if stats.WaitsFor != "" {
+		stats.State = status.Waiting
+	}
+	return stats
+}
+
+// Waiting records what the sink waits for by design, or, for the empty text, that it no longer does.
+func (m *Meter) Waiting(what string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.stats.WaitsFor = what
 }
 
 // Reset records that the sink runs.

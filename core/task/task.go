@@ -177,6 +177,9 @@ func (t *Task) Send(ctx context.Context, d *connectors.Delivery) error {
 	// A short range means that the task keeps up, and then it can spare the flash.
 	heldUp := d.Bytes() >= int(rangeBytes/4) || !t.Input.Stream().Logged()
 	return t.work(ctx, heldUp, func(r *run) error {
+		if err := t.Input.FixTimes(max(r.at.Offset, d.First().Offset)); err != nil {
+			return err
+		}
 		return d.Each(func(s event.Slice) error { return r.take(s, nil) })
 	})
 }

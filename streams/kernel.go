@@ -1,0 +1,62 @@
+package streams
+
+import (
+	"hash/fnv"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// kernel reads this machine's clocks. It keeps what is too slow to ask for each frame.
+type kernel struct {
+	start time.Time // with a monotonic reading
+	boot  uint64
+	// These are the wall clock and the uptime, less the time since start. The first
+	// changes when the clock is set, and both when the machine has been suspended.
+	wallBase, uptimeBase atomic.Int64
+	synchronised         atomic.Bool
+}
+
+func newKernel() *kernel {
+	k := &kernel{start: time.Now()}
+	if id, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
+		hash := fnv.New64a()
+		_, _ = hash.Write(id)
+		k.boot = hash.Sum64()
+	}
+	k.measure()
+	return k
+}
+
+// measure takes readings until it has some with no pause between them, which would look like a step.
+func (k *kernel) measure() {
+	for {
+		var uptime unix.Timespec
+		before := time.Now()
+		_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) // every Linux that runs Go has it
+		now := time.Now()
+		if elapsed := int64(now.Sub(k.start)); now.Sub(before) < leastStep/10 {
+			k.uptimeBase.Store(uptime.Nano() - elapsed)
+			k.askSynchronised()
+			k.wallBase.Store(now.UnixNano() - elapsed)
+			return
+		}
+	}
+}
+
+func (k *kernel) askSynchronised() {
+	state, err := unix.Adjtimex(new(unix.Timex))
+	k.synchronised.Store(err == nil && state != unix.TIME_ERROR)
+}
+
+func (k *kernel) read() Clocks {
+	for {
+		now := time.Now()
+		if elapsed := now.Sub(k.start); !stepped(now.UnixNano()-int64(elapsed), k.wallBase.Load()) {
+			return Clocks{Wall: now.UnixNano(), Synchronised: k.synchronised.Load(), Boot: k.boot, Uptime: time.Duration(k.uptimeBase.Load()) + elapsed}
+		}
+		k.measure()
+	}
+}
