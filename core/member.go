@@ -14,3 +14,6 @@ func (n *Node) followFleet(*registry.Definition) {}
 func (n *Node) leaveFleet() {}
 
 func (n *Node) describeFleet(*status.Node) {}
+
+// guardTrial is called as a definition is applied, once every sink has its cursor and before those are saved.
+func (n *Node) guardTrial(_ *registry.Definition, _, _ []*sink) {}
