@@ -82,6 +82,7 @@ linters:
             - github.com/outfall/outfall/registry
             - github.com/outfall/outfall/connectors$
             - github.com/outfall/outfall/connectors/conf
+            - github.com/outfall/outfall/connectors/natsconn
             - github.com/outfall/outfall/streams
             - github.com/outfall/outfall/wal
             - github.com/outfall/outfall/policy
@@ -111,6 +112,7 @@ linters:
             - github.com/outfall/outfall/registry
             - github.com/outfall/outfall/connectors$
             - github.com/outfall/outfall/connectors/conf
+            - github.com/outfall/outfall/connectors/natsconn
             - github.com/outfall/outfall/streams
             - github.com/outfall/outfall/wal
             - github.com/outfall/outfall/policy
@@ -122,6 +124,7 @@ linters:
             - github.com/outfall/outfall/registry/
             - github.com/outfall/outfall/connectors$
             - github.com/outfall/outfall/connectors/conf
+            - github.com/outfall/outfall/connectors/natsconn
             - github.com/outfall/outfall/streams
             - github.com/outfall/outfall/wal
             - github.com/outfall/outfall/policy
@@ -134,6 +137,7 @@ linters:
             - github.com/outfall/outfall/connectors$
             - github.com/outfall/outfall/connectors/codec
             - github.com/outfall/outfall/connectors/conf
+            - github.com/outfall/outfall/connectors/natsconn
             - github.com/outfall/outfall/connectors/internal/
             - github.com/outfall/outfall/streams/event
             - github.com/outfall/outfall/policy

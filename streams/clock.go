@@ -37,7 +37,6 @@ type clock struct {
 	start   time.Time // with a monotonic reading
 	base    time.Duration
 	machine Machine
-	kernel  *kernel // nil if the machine is a test's
 	logger  *slog.Logger
 	built   time.Time
 	// trusted is the last time that the kernel called synchronised.
@@ -55,8 +54,7 @@ type clock struct {
 func newClock(o Options) *clock {
 	c := &clock{start: time.Now(), machine: o.Clock, logger: o.Log, built: o.Built}
 	if c.machine == nil {
-		c.kernel = newKernel()
-		c.machine = c.kernel.read
+		c.machine = thisProcess()
 	}
 	c.known.Store(newTimeline(nil))
 	return c
@@ -64,9 +62,6 @@ func newClock(o Options) *clock {
 
 // askKernel notices a change of the wall clock on a node that stores nothing.
 func (c *clock) askKernel() {
-	if c.kernel != nil {
-		c.kernel.askSynchronised()
-	}
 	if now := c.read(); now.Synchronised && !c.known.Load().last().Wrong {
 		c.trusted.Store(now.Wall)
 	}

@@ -50,6 +50,8 @@ type node struct {
 	settings policy.Stream
 	sinks    map[string]policy.Consumer
 	faults   wal.Faults
+	clock    Machine
+	built    time.Time
 
 	store  *Store
 	stream *Stream
@@ -57,7 +59,7 @@ type node struct {
 }
 
 func (n *node) tryStart() (err error) {
-	if n.store, err = Open(n.dir, Options{Log: slog.New(slog.DiscardHandler), Faults: n.faults}); err != nil {
+	if n.store, err = Open(n.dir, Options{Log: slog.New(slog.DiscardHandler), Faults: n.faults, Clock: n.clock, Built: n.built}); err != nil {
 		return err
 	}
 	n.store.SetMinFree(new(policy.Size))

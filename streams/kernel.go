@@ -17,9 +17,12 @@ type kernel struct {
 	// changes when the clock is set, and both when the machine has been suspended.
 	wallBase, uptimeBase atomic.Int64
 	synchronised         atomic.Bool
+	// measured is the time since start at which all this was last asked.
+	measured atomic.Int64
 }
 
-func newKernel() *kernel {
+// ThisMachine reads the kernel's clocks.
+func ThisMachine() Machine {
 	k := &kernel{start: time.Now()}
 	if id, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
 		hash := fnv.New64a()
@@ -27,7 +30,16 @@ func newKernel() *kernel {
 		k.boot = hash.Sum64()
 	}
 	k.measure()
-	return k
+	return k.read
+}
+
+// thisProcess takes each opening of a store for a boot of its own.
+func thisProcess() Machine {
+	start, boot := time.Now(), drawEpoch()
+	return func() Clocks {
+		now := time.Now()
+		return Clocks{Wall: now.UnixNano(), Boot: boot, Uptime: now.Sub(start)}
+	}
 }
 
 // measure takes readings until it has some with no pause between them, which would look like a step.
@@ -39,22 +51,20 @@ func (k *kernel) measure() {
 		now := time.Now()
 		if elapsed := int64(now.Sub(k.start)); now.Sub(before) < leastStep/10 {
 			k.uptimeBase.Store(uptime.Nano() - elapsed)
-			k.askSynchronised()
+			state, err := unix.Adjtimex(new(unix.Timex))
+			k.synchronised.Store(err == nil && state != unix.TIME_ERROR)
+			k.measured.Store(elapsed)
 			k.wallBase.Store(now.UnixNano() - elapsed)
 			return
 		}
 	}
 }
 
-func (k *kernel) askSynchronised() {
-	state, err := unix.Adjtimex(new(unix.Timex))
-	k.synchronised.Store(err == nil && state != unix.TIME_ERROR)
-}
-
 func (k *kernel) read() Clocks {
 	for {
 		now := time.Now()
-		if elapsed := now.Sub(k.start); !stepped(now.UnixNano()-int64(elapsed), k.wallBase.Load()) {
+		elapsed := now.Sub(k.start)
+		if elapsed-time.Duration(k.measured.Load()) < tidyEvery/2 && !stepped(now.UnixNano()-int64(elapsed), k.wallBase.Load()) {
 			return Clocks{Wall: now.UnixNano(), Synchronised: k.synchronised.Load(), Boot: k.boot, Uptime: time.Duration(k.uptimeBase.Load()) + elapsed}
 		}
 		k.measure()

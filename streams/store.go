@@ -72,7 +72,7 @@ type Options struct {
 	Faults wal.Faults
 	// Built is the build's date, before which the wall clock is plainly wrong.
 	Built time.Time
-	// Clock is nil outside tests.
+	// Clock is ThisMachine for a node. Without one no time outlives the store to be corrected.
 	Clock Machine
 }
 

@@ -100,6 +100,13 @@ func (f *findings) ofNode() {
 		f.add(stuck, "the last reload failed, so the node does not run what its file says",
 			f.dated(&status.Error{Message: first, Time: err.Time}), "see 'outfall validate', then 'outfall reload'")
 	}
+	if c := n.Clock; c.State == streams.ClockWrong {
+		next := "events whose times cannot be corrected go out with time_uncertain"
+		if c.WaitSeconds > 0 {
+			next = "sinks wait " + spanText(c.WaitSeconds) + " more for it to be set"
+		}
+		f.add(stuck, "the clock is plainly wrong: it says "+n.Time.UTC().Format(time.DateTime), next)
+	}
 	if n.RepeatsPossible != "" {
 		f.add(notable, "repeats are possible: the cursors were lost, and every sink began at the earliest event", n.RepeatsPossible)
 	}
@@ -149,6 +156,8 @@ func (f *findings) ofConsumer(role string, s *status.Sink) {
 	case s.State == status.Paused:
 		f.add(stuck, name+" is paused; 'outfall resume "+s.ID+"' lets it go on", backlog)
 	case !s.Behind:
+	case s.State == status.Waiting:
+		f.add(notable, name+" waits for "+s.WaitsFor, backlog)
 	case s.State == status.Disabled:
 		f.add(stuck, name+" is disabled, and its backlog is kept", backlog)
 	case s.State == status.Removed:

@@ -89,7 +89,8 @@ func statusPainter(out io.Writer, asJSON bool) painter {
 func statusText(n *status.Node) string {
 	var b strings.Builder
 	b.WriteString(wrapped("", fmt.Sprintf("%s: up %s, %s of disk free, config %.12s, version %s",
-		n.ID, spanText(n.Time.Sub(n.Started).Seconds()), bytesText(n.DiskFreeBytes), n.ConfigHash, n.Version)) + "\n")
+		n.ID, spanText(n.Time.Sub(n.Started).Seconds()), bytesText(n.DiskFreeBytes), n.ConfigHash, n.Version)))
+	b.WriteString(surroundings(n) + "\n")
 	problems := problemsOf(n)
 	for _, p := range problems[:min(len(problems), maxProblems)] {
 		b.WriteString(wrapped("! ", p.what))

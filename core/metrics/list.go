@@ -7,6 +7,7 @@ import (
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/core/status"
+	"github.com/outfall/outfall/streams"
 )
 
 var never = math.Inf(1)
@@ -31,6 +32,13 @@ var All = []Metric{
 		func(n *status.Node, s sampler) { s.value(float64(n.MinFreeBytes)) }),
 	node("budget_used_bytes", Gauge, "Input that sources hold in memory while it waits for the log.",
 		func(n *status.Node, s sampler) { s.value(float64(n.BudgetUsedBytes)) }),
+	node("clock_state", Gauge, "1 for the state of the wall clock: synchronised, unsynchronised or wrong.", func(n *status.Node, s sampler) {
+		for _, state := range streams.ClockStates {
+			s.with(string(state)).flag(state == n.Clock.State)
+		}
+	}, "state"),
+	node("clock_step_seconds", Gauge, "How far the wall clock has been set in this boot, in all.",
+		func(n *status.Node, s sampler) { s.value(n.Clock.StepSeconds) }),
 
 	source("events_total", Counter, "Events that the source has stored.",
 		func(c *status.Source, s sampler) { s.with(c.Stream).value(float64(c.Events)) }, "stream"),
