@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math"
 	"strings"
 
@@ -11,7 +12,7 @@ import (
 // surroundings gives the lines of status about what the node runs on and under.
 func surroundings(n *status.Node) string {
 	var b strings.Builder
-	for _, line := range []string{clockLine(n.Clock)} {
+	for _, line := range []string{clockLine(n.Clock), flashLine(n.Flash)} {
 		if line != "" {
 			b.WriteString(wrapped("", line))
 		}
@@ -28,4 +29,12 @@ func clockLine(c streams.ClockStats) string {
 		direction = "back"
 	}
 	return "clock: " + string(c.State) + ", set " + direction + " by " + spanText(math.Abs(c.StepSeconds)) + " in this boot"
+}
+
+// flashLine is in decimal units, as cards are rated.
+func flashLine(f status.Flash) string {
+	if f.BytesPerDay == nil {
+		return ""
+	}
+	return fmt.Sprintf("flash: writes about %.1f GB a day", *f.BytesPerDay/1e9)
 }

@@ -30,6 +30,8 @@ var All = []Metric{
 		func(n *status.Node, s sampler) { s.value(float64(n.DiskFreeBytes)) }),
 	node("disk_min_free_bytes", Gauge, "The free space at which sources stop.",
 		func(n *status.Node, s sampler) { s.value(float64(n.MinFreeBytes)) }),
+	node("disk_written_bytes_total", Counter, "Bytes that this process has made its disks write: its pages as the kernel counts them, and an allowance for the journal.",
+		func(n *status.Node, s sampler) { s.value(float64(n.Flash.WrittenBytes)) }),
 	node("budget_used_bytes", Gauge, "Input that sources hold in memory while it waits for the log.",
 		func(n *status.Node, s sampler) { s.value(float64(n.BudgetUsedBytes)) }),
 	node("clock_state", Gauge, "1 for the state of the wall clock: synchronised, unsynchronised or wrong.", func(n *status.Node, s sampler) {
