@@ -45,6 +45,8 @@ type SinkTraits struct {
 	// Serial sinks take one send at a time. Validation refuses a larger
 	// max_in_flight.
 	Serial bool
+	// Local is set if the sink sends nothing over a network, so that the uplink's rules pass it by.
+	Local bool
 	// Ordered says why the destination needs events in their order, if it does.
 	Ordered string
 	// Pinned sinks deduplicate by Delivery.Token, so each range's bounds are
