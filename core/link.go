@@ -1,17 +1,49 @@
 package core
 
 import (
+	"github.com/outfall/outfall/core/forecast"
 	"github.com/outfall/outfall/core/status"
+	"github.com/outfall/outfall/core/uplink"
+	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/registry"
 )
 
-type link struct{}
+type link = uplink.Link
 
 // applyUplink is called with changing held, before any new sink starts.
-func (n *Node) applyUplink(*registry.Definition) {}
+func (n *Node) applyUplink(def *registry.Definition) {
+	var sinks []uplink.Sink
+	for _, s := range def.Sinks {
+		if settings := s.Config.Settings(); s.Enabled {
+			sinks = append(sinks, uplink.Sink{
+				ID: s.ID, LinkUse: settings.LinkUse, Local: s.Config.Traits().Local, LiveFirst: settings.CatchUp == policy.LiveFirst,
+			})
+		}
+	}
+	n.link.Configure(uplink.Options{Dir: string(def.Node.DataDir), Now: n.store.Moment, Log: n.log}, def.Node.Uplink, sinks)
+}
 
 // closeUplink is called after the last sink has stopped.
-func (n *Node) closeUplink() {}
+func (n *Node) closeUplink() { n.link.Close() }
 
 // describeUplink is called once the rest of the description is there.
-func (n *Node) describeUplink(*status.Node) {}
+func (n *Node) describeUplink(node *status.Node) {
+	node.Uplink = n.link.Stats()
+	var spenders []forecast.Spender
+	for i := range node.Sinks {
+		s := &node.Sinks[i]
+		if s.State == status.Paused || s.State == status.Removed {
+			continue
+		}
+		port := n.link.Port(s.ID)
+		// A sink with nothing to send has not asked for its interface.
+		if lacks := port.WaitsFor(); lacks != "" {
+			if s.State, s.WaitsFor = status.Waiting, lacks; s.Behind {
+				s.DrainSeconds = nil
+			}
+		} else if account, spends := port.Account(); spends {
+			spenders = append(spenders, forecast.Spender{Sink: s, Priority: account.Priority, Allowance: account.Allowance, BytesPerEvent: account.PerEvent})
+		}
+	}
+	n.trends.FitBudget(node, spenders)
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/outfall/outfall/core/sockets"
 	"github.com/outfall/outfall/core/status"
 	"github.com/outfall/outfall/core/task"
+	"github.com/outfall/outfall/core/uplink"
 	"github.com/outfall/outfall/registry"
 	"github.com/outfall/outfall/streams"
 )
@@ -47,10 +48,12 @@ func (n *Node) startSink(def *registry.Definition, s *sink) {
 	c := s.def.Connector
 	role, id := s.role()
 	c.ID = id
-	s.start(n.env(def, c, role, s.dialer))
+	env, port := n.env(def, c, role, s.dialer), n.link.Port(s.def.ID)
+	env.Dial = port.Dialer(s.dialer)
+	s.start(env, port)
 }
 
-func (s *sink) start(env connectors.Env) {
+func (s *sink) start(env connectors.Env, port *uplink.Port) {
 	config := s.def.Config
 	s.meter.SetExactlyOnce(false) // it may have another destination now
 	env.ExactlyOnce = s.meter.SetExactlyOnce
@@ -70,7 +73,7 @@ func (s *sink) start(env connectors.Env) {
 	}
 	s.consumer = deliver.Start(deliver.Options{
 		Subscription: s.sub, DeadLetters: s.letters, Receipts: receipts, Settings: *config.Settings(), Traits: config.Traits(),
-		NewSink: newSink, Node: env.Node, Sink: env.ID, Log: env.Log, Meter: s.meter, Acknowledged: s.dialer.Acknowledged,
+		NewSink: newSink, Node: env.Node, Sink: env.ID, Log: env.Log, Meter: s.meter, Acknowledged: s.dialer.Acknowledged, Port: port,
 	})
 }
 

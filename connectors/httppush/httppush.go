@@ -44,8 +44,22 @@ func (c *Config) Validate(r conf.Report) {
 	}
 }
 
-// Traits has nothing to add.
-func (*Config) Traits() connectors.SinkTraits { return connectors.SinkTraits{} }
+// Economise compresses too, unless the body is compressed or labelled already.
+func (c *Config) Economise(given func(key string) bool) {
+	c.Sending.Economise(given)
+	encoded := c.Encoder.Type == codec.EncodeRemoteWrite
+	for name, value := range c.Headers {
+		encoded = encoded || strings.EqualFold(name, "Content-Encoding") && value.IsSet()
+	}
+	if !encoded && !given("compression") {
+		c.Compression = "gzip"
+	}
+}
+
+// Traits asks for order if the format does.
+func (c *Config) Traits() connectors.SinkTraits {
+	return connectors.SinkTraits{Ordered: c.Encoder.Ordered()}
+}
 
 // NewSink makes the sink.
 func (c *Config) NewSink(env connectors.Env) (connectors.Sink, error) {

@@ -32,6 +32,7 @@ func (l *lane) attempt(r *streams.Range) error {
 	if err != nil {
 		return err
 	}
+	l.sent.Add(1)
 	l.stride.sent(r.Bytes(), time.Since(began))
 	outcome, err := l.conclude(r, token, said)
 	if err == nil {
@@ -52,7 +53,7 @@ func (l *lane) attempt(r *streams.Range) error {
 func (l *lane) send(r *streams.Range, token string) (*report, error) {
 	ctx, cancel := context.WithCancelCause(l.alive)
 	defer cancel(nil)
-	dog := startWatchdog(l.Settings.Timeout.Std(), l.Acknowledged, cancel)
+	dog := startWatchdog(l.Settings.Timeout.Std(), l.wireMoves(), cancel)
 	defer dog.stop()
 
 	said := &report{position: position{owner: l.Consumer}, events: r.Len()}

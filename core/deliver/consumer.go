@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/outfall/outfall/connectors"
+	"github.com/outfall/outfall/core/uplink"
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/streams"
 )
@@ -51,6 +52,8 @@ type Options struct {
 	// Acknowledged, if not nil, counts the bytes that the sink's peers have
 	// confirmed. On a slow link they go on moving long after the last write.
 	Acknowledged func() uint64
+	// Port is the sink's way onto the uplink, or nil.
+	Port *uplink.Port
 	// Meter outlives the consumer, so that counts go on across reloads.
 	Meter *Meter
 }
@@ -64,6 +67,8 @@ type Consumer struct {
 	sending chan struct{}
 	// ceiling is the size of range that the destination has been found to take.
 	ceiling atomic.Int64
+	// sent counts the sends that worked.
+	sent atomic.Uint64
 	// stride is nil unless new events go first.
 	stride *stride
 	// done is closed when the subscription's lanes have ended.

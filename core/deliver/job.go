@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 
+	"github.com/outfall/outfall/core/uplink"
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/streams"
 	"github.com/outfall/outfall/streams/event"
@@ -24,6 +25,8 @@ type job struct {
 	pieces     []piece
 	failures   int
 	splitsLeft int
+	// waitsFor is why the uplink holds the job back, if it does.
+	waitsFor string
 }
 
 type piece struct {
@@ -31,6 +34,8 @@ type piece struct {
 	pinned bool
 	// uncertain is set once an attempt may have been stored without our knowing.
 	uncertain bool
+	// needs is what it would have cost, at the least, when the budget cut it short.
+	needs int64
 }
 
 // deliver returns when the range is settled or ctx has ended.
@@ -46,6 +51,7 @@ func (l *lane) deliver(ctx context.Context, r *streams.Range) {
 			j.setAsidePiece(ctx, refused, failure)
 		}
 	}
+	j.showWait(uplink.Verdict{})
 	if l.setAside.Load() != setAsideBefore {
 		_ = l.Subscription.Flush() // a crash before this only repeats the dead letters
 	}
@@ -59,15 +65,20 @@ func (j *job) sendPieces(ctx context.Context) (refused *streams.Range, failure *
 			j.replace(parts, false)
 			continue
 		}
+		pass, admitted := j.admit(ctx, p)
+		if !admitted {
+			continue
+		}
 		if j.Traits.Pinned && !p.pinned {
+			pass.Unused()
 			p.pinned = j.stored(ctx, p.PinAs(p.Range))
 			continue
 		}
-		err := j.attempt(p.Range)
+		held, err := j.sendAdmitted(ctx, p, pass)
 		if err == nil {
 			j.failures = 0
 			j.replace(nil, false)
-		} else if failure = policy.Classify(err); !errors.Is(err, streams.ErrGap) && j.alive.Err() == nil {
+		} else if failure = policy.Classify(err); !held && !errors.Is(err, streams.ErrGap) && j.alive.Err() == nil {
 			if refused = j.react(ctx, p, failure); refused != nil {
 				return refused, failure
 			}

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// firstStride takes half a second on a link of 256 kbit/s.
-	firstStride = 16 << 10
+	// firstStride is short on any link, so that the quickest send is about a round trip.
+	firstStride = leastCeiling
 	// strideTime is how much longer than the quickest send a range should take.
 	strideTime = 500 * time.Millisecond
 )

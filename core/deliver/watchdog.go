@@ -3,9 +3,12 @@ package deliver
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/outfall/outfall/policy"
 )
 
 // looks is how often within its limit a watchdog looks at the wire.
@@ -18,19 +21,35 @@ type watchdog struct {
 	cancel context.CancelCauseFunc
 	fed    atomic.Int64 // time since start
 
-	mu           sync.Mutex
-	timer        *time.Timer // nil once stopped
-	acknowledged func() uint64
-	// seen is its last reading. There is none until the first look, so a quick send takes none.
-	seen *uint64
+	mu    sync.Mutex
+	timer *time.Timer // nil once stopped
+	moves func() bool
 }
 
-func startWatchdog(limit time.Duration, acknowledged func() uint64, cancel context.CancelCauseFunc) *watchdog {
-	w := &watchdog{start: time.Now(), limit: limit, cancel: cancel, acknowledged: acknowledged}
+func startWatchdog(limit time.Duration, moves func() bool, cancel context.CancelCauseFunc) *watchdog {
+	w := &watchdog{start: time.Now(), limit: limit, cancel: cancel, moves: moves}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.timer = time.AfterFunc(limit/looks, w.look)
 	return w
+}
+
+// wireMoves gives a function that reports whether an attempt has got on, unknown
+// to the sink, since the last call. The first call only takes a reading, so that a quick send takes none.
+func (c *Consumer) wireMoves() func() bool {
+	seen, overtaken := uint64(math.MaxUint64), uint64(0)
+	return func() bool {
+		moved := false
+		if c.Acknowledged != nil {
+			now := c.Acknowledged()
+			moved, seen = now > seen, now
+		}
+		// New events would keep a send of the backlog that hangs alive for ever.
+		if sent := c.sent.Load(); c.Settings.CatchUp == policy.LiveFirst && sent != overtaken {
+			moved, overtaken = false, sent
+		}
+		return moved || c.Port.Delaying()
+	}
 }
 
 func (w *watchdog) feed() { w.fed.Store(int64(time.Since(w.start))) }
@@ -41,12 +60,8 @@ func (w *watchdog) look() {
 	if w.timer == nil {
 		return
 	}
-	if w.acknowledged != nil {
-		now := w.acknowledged()
-		if w.seen != nil && now > *w.seen {
-			w.feed()
-		}
-		w.seen = &now
+	if w.moves() {
+		w.feed()
 	}
 	if left := w.limit - (time.Since(w.start) - time.Duration(w.fed.Load())); left > 0 {
 		w.timer.Reset(min(left, w.limit/looks))

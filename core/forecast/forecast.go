@@ -46,6 +46,7 @@ const (
 	delivered
 	lag
 	held
+	arrived
 )
 
 // Sample records the node as it is.
@@ -84,6 +85,7 @@ func (t *Trends) Sample(n *status.Node) {
 	for i := range n.Streams {
 		s := &n.Streams[i]
 		record(subject{held, s.ID, ""}, s.HeldBytes, during(holders[s.ID] != nil, growthWindow))
+		record(subject{arrived, s.ID, ""}, int64(s.End), during(holders[s.ID] != nil, growthWindow))
 	}
 	for of, s := range t.series {
 		if s.last().at != now {

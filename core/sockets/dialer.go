@@ -1,16 +1,23 @@
 package sockets
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/outfall/outfall/policy"
 )
 
-// Dialer opens connections and counts the bytes that cross them, TLS included.
+// Dialer opens connections and counts the bytes that cross them: TLS included,
+// but not the headers of TCP, UDP and IP.
 // The zero value is ready for use.
 type Dialer struct {
 	Sent, Received atomic.Uint64
@@ -21,7 +28,12 @@ type Dialer struct {
 
 // Dial is the Dial of a connector's Env.
 func (d *Dialer) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	return d.DialWith(ctx, new(net.Dialer), network, address)
+}
+
+// DialWith is Dial with the socket options of how.
+func (d *Dialer) DialWith(ctx context.Context, how *net.Dialer, network, address string) (net.Conn, error) {
+	conn, err := how.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
@@ -33,6 +45,28 @@ func (d *Dialer) Dial(ctx context.Context, network, address string) (net.Conn, e
 	}
 	d.open[m] = struct{}{}
 	return m, nil
+}
+
+// Bind ties a dialer's sockets to a network interface, if one is named. Its
+// look-ups go that way too, unless the name server is on this machine.
+func Bind(how *net.Dialer, device string) {
+	if device == "" {
+		return
+	}
+	how.Control = func(_, _ string, raw syscall.RawConn) (err error) {
+		closed := raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), device) })
+		if errors.Is(err, unix.EPERM) {
+			return policy.Fail(policy.Blocked, fmt.Errorf("binding to %s needs CAP_NET_RAW before Linux 5.7: %w", device, err))
+		}
+		return cmp.Or(closed, err)
+	}
+	bound := &net.Dialer{Control: how.Control}
+	how.Resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
+		if at, err := netip.ParseAddrPort(server); err == nil && at.Addr().IsLoopback() {
+			return new(net.Dialer).DialContext(ctx, network, server)
+		}
+		return bound.DialContext(ctx, network, server)
+	}}
 }
 
 // Acknowledged is how many bytes the peers of the open connections have confirmed.

@@ -9,6 +9,7 @@ package httpsink
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -24,6 +25,10 @@ import (
 // idleTimeout is below the minute after which common proxies and NATs forget a
 // connection without saying so.
 const idleTimeout = 50 * time.Second
+
+// thriftyIdleTimeout outlasts the minute between a metered sink's batches. A
+// handshake for each costs more than the odd attempt on a forgotten connection.
+const thriftyIdleTimeout = 90 * time.Second
 
 // Protocol is what differs between the kinds that post events.
 type Protocol struct {
@@ -113,6 +118,13 @@ func (s *Sink) loadTransport() (*http.Transport, error) {
 	if err != nil {
 		return nil, err
 	}
+	idle := idleTimeout
+	if s.keys.Thrifty {
+		// A resumed session would go on showing a client certificate that has been renewed.
+		if idle = thriftyIdleTimeout; tlsConfig.GetClientCertificate == nil {
+			tlsConfig.ClientSessionCache = tls.NewLRUClientSessionCache(2) // the destination and a proxy
+		}
+	}
 	s.transport = &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		OnProxyConnectResponse: checkTunnel,
@@ -121,7 +133,7 @@ func (s *Sink) loadTransport() (*http.Transport, error) {
 		TLSHandshakeTimeout:    s.keys.Timeout.Std(),
 		DisableCompression:     true,
 		MaxIdleConnsPerHost:    s.keys.MaxInFlight,
-		IdleConnTimeout:        idleTimeout,
+		IdleConnTimeout:        idle,
 		MaxResponseHeaderBytes: maxReplyBytes,
 	}
 	return s.transport, nil
