@@ -11,11 +11,14 @@
 package rig
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
+	"runtime/debug"
 	"sync"
 	"syscall"
 	"time"
@@ -58,25 +61,47 @@ func Await(t T, what string, done func() bool) {
 // Run calls body with a T whose temporary directories lie under dir, and then
 // cleans up. If body fails or is interrupted, the program exits.
 func Run(dir string, body func(T)) {
+	if err := Try(dir, math.MaxInt64, body); err != nil {
+		fmt.Fprintln(os.Stderr, "FAILED:", err)
+		os.Exit(1)
+	}
+}
+
+// ErrInterrupted is the error of a Try that a signal ended.
+var ErrInterrupted = errors.New("interrupted")
+
+// Try is Run for a program that goes on after a failure. A body that outlasts
+// limit is left behind, without its processes and servers.
+func Try(dir string, limit time.Duration, body func(T)) error {
 	p := &program{dir: dir}
 	interrupt := make(chan os.Signal, 1)
 	signal.Notify(interrupt, os.Interrupt, syscall.SIGTERM)
 	defer signal.Stop(interrupt)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
+	await := func(limit time.Duration, work func()) {
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			defer p.cleanUp()
+			work()
+		}()
+		select {
+		case <-ended:
+		case <-interrupt:
+			p.fail(ErrInterrupted)
+		case <-time.After(limit):
+			p.fail(fmt.Errorf("not done after %v", limit))
+		}
+	}
+	await(limit, func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				p.fail(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+			}
+		}()
 		body(p)
-	}()
-	select {
-	case <-ended:
-	case <-interrupt:
-		p.cleanUp()
-		os.Exit(1) //nolint:gocritic // The signal handler ends with the process.
-	}
-	p.cleanUp()
-	if p.Failed() {
-		os.Exit(1)
-	}
+	})
+	await(Patience, func() {}) // cleans up after a body that was left behind
+	return p.err()
 }
 
 type program struct {
@@ -84,7 +109,7 @@ type program struct {
 
 	mu       sync.Mutex
 	cleanups []func()
-	failed   bool
+	failure  error
 }
 
 func (p *program) Helper() {}
@@ -95,26 +120,37 @@ func (p *program) Cleanup(f func()) {
 	p.cleanups = append(p.cleanups, f)
 }
 
+// cleanUp runs each function once, whichever goroutines call it.
 func (p *program) cleanUp() {
 	p.mu.Lock()
-	cleanups := slices.Clone(p.cleanups)
-	p.mu.Unlock()
-	for _, f := range slices.Backward(cleanups) {
-		f()
+	last := len(p.cleanups) - 1
+	if last < 0 {
+		p.mu.Unlock()
+		return
 	}
+	f := p.cleanups[last]
+	p.cleanups = p.cleanups[:last]
+	p.mu.Unlock()
+	defer p.cleanUp() // even if f fails
+	f()
 }
 
-func (p *program) Failed() bool {
+func (p *program) fail(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.failed
+	p.failure = cmp.Or(p.failure, err)
 }
 
-func (p *program) Fatalf(format string, args ...any) {
-	p.Logf("FAILED: "+format, args...)
+func (p *program) err() error {
 	p.mu.Lock()
-	p.failed = true
-	p.mu.Unlock()
+	defer p.mu.Unlock()
+	return p.failure
+}
+
+func (p *program) Failed() bool { return p.err() != nil }
+
+func (p *program) Fatalf(format string, args ...any) {
+	p.fail(fmt.Errorf(format, args...))
 	runtime.Goexit()
 }
 

@@ -79,9 +79,12 @@ func Logs(seed uint64, count int) *Corpus {
 }
 
 // Waveforms makes count vibration traces of about 4 KiB.
-func Waveforms(seed uint64, count int) *Corpus {
+func Waveforms(seed uint64, count int) *Corpus { return Traces(seed, count, 4096) }
+
+// Traces makes count vibration traces of about so many bytes.
+func Traces(seed uint64, count, bytes int) *Corpus {
 	return generate(seed, count, func(to []byte, i int, random *rand.Rand) []byte {
-		end := len(to) + 4096 - headBytes - len("-0.0000]}\n")
+		end := len(to) + bytes - headBytes - len("-0.0000]}\n")
 		to = fmt.Appendf(to, `{"time":%q,"device":"spindle_vibration_%d","rate_hz":8000,"samples":[`,
 			sampleStart.Add(time.Duration(i)*time.Second).Format(time.RFC3339), i%8)
 		for phase := random.Float64(); len(to) < end; phase += 0.21 {
