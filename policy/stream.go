@@ -40,7 +40,7 @@ type WAL struct {
 	MaxBytes     Size     `key:"max_bytes" min:"64KiB" doc:"The most disk that the log takes."`
 	OnFull       OnFull   `key:"on_full" enum:"block,drop_oldest" doc:"What happens when undelivered events fill the log: withhold acknowledgements, or drop and count the oldest."`
 	Retain       Duration `key:"retain" doc:"How long delivered events stay, while there is room for them."`
-	Sync         SyncMode `key:"sync" enum:"eager,paced" doc:"Whether a sender that waits for its acknowledgement gets an fsync at once (eager) or waits for sync_interval (paced)."`
+	Sync         SyncMode `key:"sync" enum:"eager,paced" doc:"Whether a sender that would send more if it were acknowledged gets an fsync at once, and any other request within 100ms (eager), or all wait for sync_interval (paced)."`
 	SyncInterval Duration `key:"sync_interval" max:"1m" doc:"The time between fsyncs when no sender is held up."`
 }
 
@@ -55,12 +55,14 @@ const slowSync = 4 * time.Millisecond
 
 // SyncDelay is how much longer the writer waits before its next fsync. The last
 // one began sinceLast ago and lasted took. heldUp senders wait now, and expected
-// did when it ended.
+// did when it ended. awaited says that some request waits, held up or not.
 //
 // On a slow disk the senders that were just answered get a moment to come back.
 // Else they would take turns with the others, and each wait for two fsyncs.
-func (w WAL) SyncDelay(sinceLast, took time.Duration, heldUp, expected int) time.Duration {
+func (w WAL) SyncDelay(sinceLast, took time.Duration, heldUp, expected int, awaited bool) time.Duration {
 	switch {
+	case heldUp == 0 && awaited && w.Sync != SyncPaced:
+		return max(0, min(w.SyncInterval.Std(), AnswerWithin)-sinceLast)
 	case heldUp == 0 || w.Sync == SyncPaced:
 		return max(0, w.SyncInterval.Std()-sinceLast)
 	case heldUp < expected && took >= slowSync:

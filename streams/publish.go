@@ -67,13 +67,18 @@ func (p *Producer) Publish(ctx context.Context, pub event.Publication) error {
 	s := p.stream
 	w := waiter{stream: s, patience: pub.Patience}
 	defer w.end()
+	if pub.Sender != nil {
+		request := s.writer.senders.arrive(pub)
+		defer s.writer.senders.answered(request)
+		pub.HeldUp = pub.HeldUp || request.HeldUp
+	}
 	for {
 		var few [2]pendingFrame
 		frames, wanted := p.prepare(few[:0], pub.Batches)
 		if len(frames) == 0 {
 			return nil
 		}
-		c, err := p.admit(ctx, &w, frames, wanted, pub.HeldUp)
+		c, err := p.admit(ctx, &w, frames, wanted, &pub)
 		if err != nil {
 			releaseFrames(frames)
 			return err
@@ -124,7 +129,7 @@ func (s *Stream) Logged() bool {
 
 // admit waits for room, and hands the frames over. It gives the commit to wait
 // for, or nil if the log is off.
-func (p *Producer) admit(ctx context.Context, w *waiter, frames []pendingFrame, wanted need, heldUp bool) (*commit, error) {
+func (p *Producer) admit(ctx context.Context, w *waiter, frames []pendingFrame, wanted need, pub *event.Publication) (*commit, error) {
 	s := p.stream
 	for tidied := false; ; tidied = !tidied {
 		s.mu.Lock()
@@ -152,7 +157,11 @@ func (p *Producer) admit(ctx context.Context, w *waiter, frames []pendingFrame, 
 		}
 		if full == nil {
 			s.refused = nil
-			c := s.accept(frames, wanted, heldUp, ringFull)
+			c := s.accept(frames, wanted, pub.HeldUp, ringFull)
+			if c != nil && pub.Sender != nil && !pub.HeldUp && !c.awaited {
+				c.awaited = true
+				s.writer.wake()
+			}
 			s.mu.Unlock()
 			return c, nil
 		}

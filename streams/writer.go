@@ -31,6 +31,8 @@ type commit struct {
 	need   need
 	// heldUp counts the publications whose senders wait to send more.
 	heldUp int
+	// awaited is set if a request waits for its answer.
+	awaited bool
 	// overwrite is set if a publisher has waited its time for the ring.
 	overwrite bool
 	done      chan struct{}
@@ -98,8 +100,11 @@ type writer struct {
 	kick, done chan struct{}
 	// expected is how many senders were held up when the last fsync ended.
 	expected int
+	// paceFrom is lastSync, for other goroutines.
+	paceFrom time.Time
 
-	step step
+	step    step
+	senders senders
 
 	stream *Stream
 	file   *wal.Writer
@@ -142,7 +147,7 @@ func (w *writer) run() {
 		c, settings, closed := s.queue, s.settings.WAL, s.closed
 		var delay time.Duration
 		if c != nil && !s.hurried {
-			delay = settings.SyncDelay(time.Since(w.lastSync), w.syncTook, c.heldUp, w.expected)
+			delay = settings.SyncDelay(time.Since(w.lastSync), w.syncTook, c.heldUp, w.expected, c.awaited)
 		}
 		if delay == 0 {
 			s.queue = nil
@@ -192,7 +197,7 @@ func (w *writer) commit(c *commit) {
 	s.mu.Lock()
 	s.queued.disk, s.queued.ring = s.queued.disk-c.need.disk, s.queued.ring-c.need.ring
 	healed, written := s.failure != nil && err == nil, endAddr-s.endAddr
-	s.failure, w.expected = err, c.heldUp
+	s.failure, w.expected, w.paceFrom = err, c.heldUp, w.lastSync
 	if s.queue != nil {
 		w.expected += s.queue.heldUp
 	}

@@ -41,6 +41,7 @@ type conn struct {
 	net.Conn
 	// surplus is set if it came when the listener was full.
 	surplus bool
+	sender  policy.Sender
 
 	// state is the phase, plus a multiple of phases that differs after each change.
 	state    atomic.Uint32

@@ -145,7 +145,7 @@ func (s *server) store(ctx *fasthttp.RequestCtx, c *conn) (refused *Refusal, who
 		return refused, r.wire.ended
 	}
 	c.enter(storing)
-	err := s.out.Publish(s.ctx, event.Publication{Batches: r.batches, HeldUp: true, Patience: publishPatience})
+	err := s.out.Publish(s.ctx, event.Publication{Batches: r.batches, Sender: &c.sender, Patience: publishPatience})
 	c.enter(inHead) // an answer that is not taken is as late as a head that does not come
 	switch {
 	case err == nil:

@@ -80,8 +80,8 @@ func TestAnswersOnlyAfterPublish(t *testing.T) {
 		status int
 	}{{event.ErrFull, 503}, {errors.New("fsync /secret/place: failed"), 503}, {nil, 204}} {
 		s.say(wholly(lines(2)))
-		if p := <-called; !p.HeldUp || p.Patience != publishPatience {
-			t.Errorf("published with HeldUp %v and Patience %v", p.HeldUp, p.Patience)
+		if p := <-called; p.Sender == nil || p.Patience != publishPatience {
+			t.Errorf("published with Sender %v and Patience %v", p.Sender, p.Patience)
 		}
 		verdict <- c.err
 		a := s.answer()

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/outfall/outfall/policy"
 )
 
 const (
@@ -99,7 +101,7 @@ func (w *watch) admit(raw net.Conn) *conn {
 	w.mu.Lock()
 	full := len(w.conns)-w.surplus >= w.limits.connections
 	w.mu.Unlock()
-	c := &conn{Conn: raw, surplus: full && !w.displace()}
+	c := &conn{Conn: raw, sender: policy.NewSender(raw.RemoteAddr().String()), surplus: full && !w.displace()}
 	c.enter(fresh)
 	w.mu.Lock()
 	defer w.mu.Unlock()
