@@ -13,6 +13,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"time"
 )
 
 // Kinds is what one build of Outfall can run.
@@ -23,6 +24,13 @@ type Kinds struct {
 	// LeftOut gives, for the name of each kind that this build lacks, the build
 	// tag that left it out.
 	LeftOut map[string]string
+}
+
+// Sample is the value of one series of the node's own metrics.
+type Sample struct {
+	Name   string
+	Labels map[string]string
+	Value  float64
 }
 
 // Env is what the node gives each connector.
@@ -55,6 +63,12 @@ type Env struct {
 	ExactlyOnce func(bool)
 	// Budget bounds the input that all sources together hold in memory.
 	Budget *Budget
+	// UntilSync is how long a source's stream would keep a publication that is not
+	// HeldUp waiting for the fsync. Without it, a source publishes what it has at once.
+	UntilSync func() time.Duration
+	// Metrics gives the node's own metrics as they are now: the series of each
+	// family whose name is wanted, which is asked of every family.
+	Metrics func(wanted func(name string) bool) ([]Sample, error)
 	// DiskRoom is how many more bytes a sink may write under dir. On the data
 	// directory's disk that is down to half of node.min_free, which leaves
 	// room for cursors; on another disk the node sets no limit.

@@ -74,6 +74,7 @@ func newSource(def registry.Source, stream *streams.Stream, predecessor *source)
 func (s *source) id() string { return s.def.ID }
 
 func (s *source) start(env connectors.Env) {
+	env.Log = connectors.ScrubLog(env.Log, s.def.Config)
 	listen, listenPacket := env.Listen, env.ListenPacket
 	env.Listen = func(address string) (net.Listener, error) {
 		listener, err := listen(address)
@@ -90,6 +91,7 @@ func (s *source) start(env connectors.Env) {
 		return conn, err
 	}
 	env.Connected, env.Degraded = func() { s.setState(status.Running, nil) }, s.degraded
+	env.UntilSync = s.producer.UntilSync
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(context.Background())
 	s.log, s.state, s.failed, s.done = env.Log, status.Starting, make(chan error, 1), make(chan struct{})

@@ -21,6 +21,10 @@ type pace struct {
 	// arrived counts the messages since began, for their rate.
 	arrived int
 	began   time.Time
+	// waiting is the last count of waiting messages. asked is set from a slow
+	// sender's hurry until some are acknowledged, as one fsync makes it room enough.
+	waiting int
+	asked   bool
 }
 
 func newPace(now time.Time) pace { return pace{window: leastWindow, probing: now.Add(-probeEvery)} }
@@ -31,12 +35,13 @@ func (p *pace) arrive(waiting int, now time.Time) {
 		p.arrived, p.began = 0, now
 	}
 	p.arrived++
+	p.asked, p.waiting = p.asked && waiting > p.waiting, waiting
 }
 
 // look calls hurry, now or later, if so many waiting messages hold up the broker.
 func (p *pace) look(waiting int, now time.Time, hurry func()) {
 	p.window = max(p.window, waiting)
-	if waiting < p.window*3/4 {
+	if waiting < p.window*3/4 || p.asked {
 		return
 	}
 	slow := p.arrived >= leastWindow/2 && now.Sub(p.began) >= time.Duration(p.arrived)*probeGap
@@ -46,7 +51,7 @@ func (p *pace) look(waiting int, now time.Time, hurry func()) {
 		p.probing = now
 		time.AfterFunc(probeTime, hurry)
 	default:
-		p.arrived = 0
+		p.arrived, p.asked = 0, slow
 		hurry()
 	}
 }

@@ -62,7 +62,7 @@ func (r *receiver) read(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if waited {
+		if waited || r.now.IsZero() { // messages may have come along with the CONNACK
 			r.now = time.Now()
 		}
 		if first>>4 == v5.PUBLISH {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/codec"
@@ -130,5 +131,41 @@ func TestInboxKeepsOrderOnASmallBudgetAndCutsLongNames(t *testing.T) {
 		if _, marked := e.Attrs.Get("decode_error"); e.Payload[0] != byte(i) || e.Time == 0 || !short || !marked || len(e.Attrs) > 200 {
 			t.Fatalf("event %d starts with %d, and has the attributes %.200q", i, e.Payload[0], e.Attrs)
 		}
+	}
+}
+
+// countedLog syncs at once, and notes the size of each publication.
+type countedLog struct {
+	pacedLog
+	sizes []int
+}
+
+func (l *countedLog) Publish(_ context.Context, p event.Publication) error {
+	l.sizes = append(l.sizes, p.Batches[0].Len())
+	return nil
+}
+
+func TestPumpPublishesOnceForEachFsync(t *testing.T) {
+	// A message comes every 5 ms, and a paced fsync is due 249 ms after the first.
+	for hurryAt, want := range map[int][]int{15: {15, 15, 15, 15, 15, 15, 10}, 1000: {50, 50}} {
+		synctest.Test(t, func(t *testing.T) {
+			env, _ := setUp(t, policy.BudgetBytes)
+			env.UntilSync = func() time.Duration { return 249 * time.Millisecond }
+			log, ended := new(countedLog), make(chan error)
+			p := NewPump[int](env, log, new(codec.DecoderConfig), hurryAt)
+			ctx, stop := context.WithCancel(t.Context())
+			go func() { ended <- p.Run(ctx, func([]int) error { return nil }) }()
+			for range 100 {
+				if err := p.Put(ctx, &Message{Payload: []byte("1")}, 0); err != nil {
+					t.Fatal(err)
+				}
+				time.Sleep(5 * time.Millisecond)
+			}
+			time.Sleep(time.Second)
+			stop()
+			if err := <-ended; err != nil || !slices.Equal(log.sizes, want) {
+				t.Errorf("with a hurry at %d the publications held %v: %v", hurryAt, log.sizes, err)
+			}
+		})
 	}
 }

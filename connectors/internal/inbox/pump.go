@@ -126,10 +126,14 @@ func (p *Pump[R]) Run(ctx context.Context, stored func(receipts []R) error) erro
 		p.release(&w)
 	}()
 	var receipts []R
-	for last, wasUrgent := false, false; !last; {
+	for last, bursting := false, false; !last; {
+		rested := time.Now()
 		select {
 		case <-p.arrived:
 		case <-ctx.Done():
+		}
+		if !bursting {
+			p.gather(ctx)
 		}
 		last = ctx.Err() != nil
 		var w window
@@ -138,19 +142,46 @@ func (p *Pump[R]) Run(ctx context.Context, stored func(receipts []R) error) erro
 			p.release(&w)
 			continue
 		}
-		// What follows a pressed window is likely the rest of the same burst.
-		if err := p.store(ctx, &w, urgent || wasUrgent || last); err != nil {
+		heldUp := urgent || bursting || last
+		bursting = urgent && time.Since(rested) < burstGap
+		if err := p.store(ctx, &w, heldUp); err != nil {
 			if ctx.Err() != nil {
 				return nil
 			}
 			return err
 		}
-		wasUrgent = urgent
 		if err := stored(receipts); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+const (
+	// burstGap is the time within which a pressed window follows the one before
+	// it in a burst. What comes next is then likely the rest of that burst.
+	burstGap = 20 * time.Millisecond
+	// syncLead is how long before a paced fsync a window is published, so that
+	// other sources' windows share it.
+	syncLead = 2 * time.Millisecond
+)
+
+// gather lets the window grow until its fsync is due or the sender is held up.
+// Published sooner, it would leave what follows it to need a second fsync.
+func (p *Pump[R]) gather(ctx context.Context) {
+	p.mu.Lock()
+	urgent := p.urgent
+	p.mu.Unlock()
+	if urgent || p.env.UntilSync == nil {
+		return
+	}
+	if wait := p.env.UntilSync() - syncLead; wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-p.pressed:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // take gives what is gathered, and starts a new window with the spare slice.
