@@ -46,6 +46,7 @@ func (n *Node) sample() {
 	s, now := &n.sampler, time.Now()
 	s.began.Store(&now)
 	defer s.began.Store(nil)
+	n.wear.note(now, n.written)
 	sources, sinks := n.connectors()
 	var stored uint64
 	for _, source := range sources {

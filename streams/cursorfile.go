@@ -198,7 +198,8 @@ func (f *cursorFile) replace(value []byte) error {
 	fresh := f.path + ".new"
 	err := f.faults.Do("create", fresh, func() (err error) {
 		if err = os.RemoveAll(fresh); err == nil {
-			f.db, err = bbolt.Open(fresh, 0o640, &bbolt.Options{Timeout: lockPatience})
+			// The file is never opened for writing again, so its free list need not be stored.
+			f.db, err = bbolt.Open(fresh, 0o640, &bbolt.Options{Timeout: lockPatience, NoFreelistSync: true})
 		}
 		return err
 	})
