@@ -52,6 +52,8 @@ var deviceCases = map[string]func(*sourceTrial){
 // cases gives the cases for a fixture's sort of source.
 func (f sourceFixture) cases() map[string]func(*sourceTrial) {
 	switch {
+	case f.own != nil:
+		return f.own
 	case f.record != nil:
 		return recordingCases
 	case f.device != nil:

@@ -31,6 +31,8 @@ type sourceFixture struct {
 	// A source that fetches its own input has one of these in place of open.
 	record recorder
 	device *device
+	// own is the cases of a source that has no far end.
+	own map[string]func(*sourceTrial)
 }
 
 // sender is the far end of a source.
@@ -69,8 +71,9 @@ var sourceFixtures = map[string]sourceFixture{
 	"kafka": {open: kafkaSender, cannot: map[string]string{
 		"stop while stalled": "a broker hands out only whole records",
 	}},
-	"mcap": {record: mcapRecorder},
-	"mqtt": {open: mqttSender},
+	"internal": {own: internalCases},
+	"mcap":     {record: mcapRecorder},
+	"mqtt":     {open: mqttSender},
 	"nats": {open: natsSender, cannot: map[string]string{
 		"stop while stalled": "a server hands out only whole messages",
 	}},

@@ -22,6 +22,7 @@ import (
 	"github.com/outfall/outfall/connectors/mqtt"
 	"github.com/outfall/outfall/connectors/nats"
 	"github.com/outfall/outfall/connectors/otlphttp"
+	"github.com/outfall/outfall/connectors/ownmetrics"
 	"github.com/outfall/outfall/connectors/remotewrite"
 	"github.com/outfall/outfall/connectors/ros2"
 	"github.com/outfall/outfall/connectors/socket"
@@ -40,6 +41,7 @@ var sources = []connectors.SourceKind{
 	modbus.SourceKind,
 	mqtt.SourceKind,
 	nats.SourceKind,
+	ownmetrics.SourceKind,
 	ros2.SourceKind,
 	socket.SyslogSource,
 	socket.TCPSource,
