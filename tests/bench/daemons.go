@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/outfall/outfall/tests/rig"
+	"github.com/outfall/outfall/tests/telemetry"
 )
 
 // daemon is a relay under test.
@@ -48,6 +49,9 @@ func (b *bench) configured(t rig.T, config rig.Config) *daemon {
 const vlagentPackage = "github.com/VictoriaMetrics/VictoriaLogs/app/vlagent@v1.52.2"
 
 func (b *bench) peer(t rig.T, receivers ...*rig.Receiver) *daemon {
+	if b.vlagent == "" {
+		t.Fatalf("it is not installed: go install %s", vlagentPackage)
+	}
 	address := rig.Address(t)
 	d := &daemon{url: "http://" + address + "/insert/jsonline?_msg_field=device,msg", dataDir: t.TempDir(), queuesInMemory: true}
 	command := []string{
@@ -56,6 +60,7 @@ func (b *bench) peer(t rig.T, receivers ...*rig.Receiver) *daemon {
 		// that has neither field, and a last short batch that waits up to two
 		// seconds. It counts whole seconds, so that wait can still be one.
 		"-defaultMsgValue=-", "-remoteWrite.flushInterval=200ms",
+		"-insert.maxLineSizeBytes=300KiB",
 	}
 	for _, receiver := range receivers {
 		receiver.Rewritten = true
@@ -90,5 +95,39 @@ func vlagentVersion(path string) string {
 	if info, err := buildinfo.ReadFile(path); err == nil {
 		return info.Main.Version
 	}
-	return "unknown version"
+	return "not installed"
+}
+
+func (b *bench) otlpOutfall(t rig.T, receivers ...*rig.Receiver) *daemon {
+	node := b.node(t)
+	node.Configure(rig.Config{
+		Sources: []string{fmt.Sprintf("id: in, kind: otlp, config: {listen: %q, listen_http: %q}", rig.Address(t), node.Ingest)},
+		Sinks:   []string{fmt.Sprintf("id: out, kind: otlp_http, config: {endpoint: %q}", receivers[0].URL)},
+	})
+	d := &daemon{url: "http://" + node.Ingest + "/v1/logs"}
+	d.start = func() {
+		d.Process = node.Start().Process
+		telemetry.AwaitListening(t, d.Process, node.Ingest)
+	}
+	return d
+}
+
+// otlpCollector has no batch processor, which would acknowledge from memory.
+func (b *bench) otlpCollector(t rig.T, receivers ...*rig.Receiver) *daemon {
+	address := rig.Address(t)
+	d := &daemon{url: "http://" + address + "/v1/logs"}
+	d.start = func() {
+		d.Process = telemetry.StartCollector(t, b.launch, fmt.Sprintf(`
+extensions: {file_storage: {directory: %q, fsync: true}}
+receivers: {otlp: {protocols: {http: {endpoint: %q}}}}
+exporters:
+  otlp_http:
+    endpoint: %q
+    compression: none
+    sending_queue: {storage: file_storage, sizer: requests, queue_size: 10000000, num_consumers: 10, block_on_overflow: true}
+service:
+  extensions: [file_storage]
+  pipelines: {logs: {receivers: [otlp], exporters: [otlp_http]}}`, t.TempDir(), address, receivers[0].URL), address)
+	}
+	return d
 }

@@ -13,22 +13,35 @@ import (
 	"github.com/outfall/outfall/tests/rig"
 )
 
-// takeOneCPU pins this process to the first CPU that it may use, and returns
-// the last, for the daemons.
-func takeOneCPU(t rig.T) (other int) {
-	var allowed, own unix.CPUSet
+// cpus are the two that the benchmark uses.
+type cpus struct{ harness, daemon int }
+
+func findCPUs(t rig.T) cpus {
+	var allowed unix.CPUSet
 	rig.Must(t, unix.SchedGetaffinity(0, &allowed))
-	var cpus []int
-	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
+	var found []int
+	for cpu := 0; len(found) < allowed.Count(); cpu++ {
 		if allowed.IsSet(cpu) {
-			cpus = append(cpus, cpu)
+			found = append(found, cpu)
 		}
 	}
-	if len(cpus) < 2 {
+	if len(found) < 2 {
 		t.Fatalf("the benchmark needs two cores")
 	}
-	own.Set(cpus[0])
-	runtime.GOMAXPROCS(1)
+	return cpus{found[0], found[len(found)-1]}
+}
+
+// useCores gives this process and the daemons one core each, or has them share two.
+func (b *bench) useCores(t rig.T, cores int) {
+	var own, theirs unix.CPUSet
+	own.Set(b.cpus.harness)
+	theirs.Set(b.cpus.daemon)
+	if cores == 2 {
+		own.Set(b.cpus.daemon)
+		theirs = own
+	}
+	b.launch.CPUs = &theirs
+	runtime.GOMAXPROCS(cores)
 	// The second pass catches a thread that was started during the first.
 	for range 2 {
 		threads, err := os.ReadDir("/proc/self/task")
@@ -39,7 +52,6 @@ func takeOneCPU(t rig.T) (other int) {
 			_ = unix.SchedSetaffinity(id, &own) // It fails only for a thread that has ended.
 		}
 	}
-	return cpus[len(cpus)-1]
 }
 
 // ownCPUTime is the user and system time that the senders and receivers took.

@@ -8,6 +8,8 @@ import (
 	"github.com/outfall/outfall/tests/rig"
 )
 
+var _ = register("upload", (*bench).upload)
+
 // upload measures the memory that one large Parquet file takes on its way to a bucket.
 func (b *bench) upload() table {
 	if _, err := rig.Tool("minio/bin/minio"); err != nil {

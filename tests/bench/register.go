@@ -1,5 +1,11 @@
 package main
 
+// scenario is a table of its own, for what is no rate of a path.
+type scenario struct {
+	name  string
+	table func(*bench) table
+}
+
 // registered holds the scenarios that print a table of their own.
 var registered []scenario
 

@@ -8,6 +8,8 @@ import (
 	"github.com/outfall/outfall/tests/rig"
 )
 
+var _ = register("fsync", (*bench).slowDisk)
+
 // slowDisk shows who waits for an fsync that takes as long as on an SD card.
 func (b *bench) slowDisk() table {
 	if _, err := exec.LookPath("strace"); err != nil {
@@ -42,7 +44,7 @@ func (b *bench) shareFsyncs(t rig.T, wrapper []string) []float64 {
 	}
 	busy, second, unlogged := receivers[0], receivers[1].Up(), receivers[2].Up()
 	node := b.node(t).Configure(config).Start()
-	backlog := max(1, b.events/2)
+	backlog := max(1, b.events/4)
 	busy.Ledger.Send(t, to(urls[0], bulk(backlog)))
 	node.Stop()
 

@@ -3,10 +3,8 @@ package main
 import (
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -36,56 +34,64 @@ type row struct {
 // harnessCPU is the column that says whether a row can be believed.
 var harnessCPU = column{title: "Harness CPU %"}
 
-func (tb table) print(b *bench, name string) {
-	fmt.Printf("\n## %s\n\n%s\n", name, tb.method)
+func (s scenario) markdown(b *bench) (string, error) {
+	tb := s.table(b)
+	text := tb.method + "\n"
 	if len(tb.rows) == 0 {
-		return
+		return text, nil
 	}
-	medians := tb.measure(b, name)
-	line := func(label string, cell func(int, column) string) {
+	medians, err := tb.measure(b)
+	if err != nil {
+		return text + "\n**Failed.**\n", fmt.Errorf("%s: %w", s.name, err)
+	}
+	cells := func(label string, cell func(int, column) string) []string {
+		line := []string{label}
 		for i, c := range tb.columns {
-			label += " | " + cell(i, c)
+			line = append(line, cell(i, c))
 		}
-		fmt.Printf("| %s |\n", label)
+		return line
 	}
-	fmt.Println()
-	line("", func(_ int, c column) string { return c.title })
-	line("---", func(int, column) string { return "--:" })
+	text += tableHead(1, cells("", func(_ int, c column) string { return c.title })...)
 	for r, row := range tb.rows {
-		line(row.label, func(i int, c column) string { return format(medians[r][i], c.decimals) })
+		text += tableRow(cells(row.label, func(i int, c column) string { return format(medians[r][i], c.decimals) })...)
 	}
 	last := len(tb.rows) - 1
 	for r, row := range tb.rows[:last] {
 		if !slices.ContainsFunc(tb.columns, func(c column) bool { return c.compared }) {
 			break
 		}
-		line("**"+row.label+" ÷ "+tb.rows[last].label+"**", func(i int, c column) string {
+		text += tableRow(cells("**"+row.label+" ÷ "+tb.rows[last].label+"**", func(i int, c column) string {
 			if !c.compared {
 				return ""
 			}
 			return fmt.Sprintf("**%.2f×**", medians[r][i]/medians[last][i])
-		})
+		})...)
 	}
 	if i := slices.Index(tb.columns, harnessCPU); i >= 0 {
 		for r, row := range tb.rows {
 			if medians[r][i] > 90 {
-				fmt.Printf("\nThe harness had little time to spare in the row %q, so its rate is a lower bound.\n", row.label)
+				text += fmt.Sprintf("\nThe harness had little time to spare in the row %q, so its rate is a lower bound.\n", row.label)
 			}
 		}
 	}
+	return text, nil
 }
 
 // measure runs the rows in turn, so that a change in the machine's speed
 // affects all of them alike.
-func (tb table) measure(b *bench, name string) [][]float64 {
+func (tb table) measure(b *bench) ([][]float64, error) {
 	runs := make([][][]float64, len(tb.rows))
-	for run := range b.runs {
+	for range b.runs {
 		for r, row := range tb.rows {
-			rig.Run(b.dir, func(t rig.T) { runs[r] = append(runs[r], row.run(t)) })
-			if b.runs > 1 {
-				fmt.Fprintf(os.Stderr, "%s, %s, run %d: %s %s\n", name, row.label, run+1,
-					format(runs[r][run][0], tb.columns[0].decimals), strings.ToLower(tb.columns[0].title))
+			figures := make(chan []float64, 1)
+			err := b.try(b.limit, func(t rig.T) {
+				b.useCores(t, b.cores)
+				figures <- row.run(t)
+			})
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", row.label, err)
 			}
+			runs[r] = append(runs[r], <-figures)
 		}
 	}
 	medians := make([][]float64, len(tb.rows))
@@ -95,11 +101,10 @@ func (tb table) measure(b *bench, name string) [][]float64 {
 			for _, run := range runs[r] {
 				figures = append(figures, run[i])
 			}
-			slices.Sort(figures)
-			medians[r] = append(medians[r], (figures[(b.runs-1)/2]+figures[b.runs/2])/2)
+			medians[r] = append(medians[r], middle(figures))
 		}
 	}
-	return medians
+	return medians, nil
 }
 
 func format(figure float64, decimals int) string {
