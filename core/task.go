@@ -34,11 +34,20 @@ func (*taskConfig) NewSink(connectors.Env) (connectors.Sink, error) {
 // consumers gives all that reads a stream: the sinks, and the tasks as sinks.
 func consumers(def *registry.Definition) []registry.Sink {
 	all := slices.Clip(def.Sinks)
+	unlogged := map[string]bool{}
+	for i := range def.Streams {
+		unlogged[def.Streams[i].ID] = !def.Streams[i].WAL.Enabled
+	}
 	for _, t := range def.Tasks {
+		settings := task.Settings()
+		// No fsync has gathered its input, so else each event would take one of its own.
+		if unlogged[t.Stream] && slices.ContainsFunc(t.Plan.Outputs, func(id string) bool { return !unlogged[id] }) {
+			settings.MaxBufferAge = policy.BufferAge(policy.AnswerWithin)
+		}
 		all = append(all, registry.Sink{
 			Connector: registry.Connector{ID: status.TaskPrefix + t.ID, Kind: "task", Enabled: t.Enabled, Stream: t.Stream, Fingerprint: t.Fingerprint},
 			Consumer:  policy.Consumer{Required: true, StartFrom: t.StartFrom}, DeadLetters: t.DeadLetters,
-			Config: &taskConfig{task.Settings(), t},
+			Config: &taskConfig{settings, t},
 		})
 	}
 	return all
