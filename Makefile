@@ -9,16 +9,26 @@ FUZZTIME ?= 30s
 TAGS     ?=
 # Flags for the benchmark; `make bench BENCH=-h` lists them.
 BENCH    ?=
+# How long `make soak` runs, and what chooses its faults.
+SOAK     ?= 30m
+SEED     ?= $(or $(OUTFALL_SEED),1)
 
 LINT_VERSION := v2.15.0
 LINT         := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM         := bin/nfpm-$(NFPM_VERSION)/nfpm
+VULN_VERSION := v1.10.0
+VULN         := bin/govulncheck-$(VULN_VERSION)/govulncheck
+# The Go vulnerability database at one date, so that a commit passes or fails
+# the same on any day. `make vulncheck VULNDB=https://vuln.go.dev` asks today's.
+VULNDB_VERSION := v0.0.0-20261105234957-e22db6528018
+VULNDB_DIR     := bin/vulndb-$(VULNDB_VERSION)
+VULNDB         ?= file://$(CURDIR)/$(VULNDB_DIR)
 
 # As for the binary, so that checks and tests reuse what was compiled for it.
 STATIC = CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath"
 
-.PHONY: build install dist test lint demo interop interop-full interop-tools kafka-tools mosquitto system-tools guest-tools bench fuzz clean
+.PHONY: build install dist test lint vulncheck vulncheck-modules demo soak interop interop-full interop-tools kafka-tools mosquitto system-tools guest-tools bench fuzz clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -tags '$(TAGS)' -ldflags '-s -w -X main.version=$(VERSION) -X main.built=$(BUILT)' -o '$(BINARY)' ./cmd/outfall
@@ -40,7 +50,7 @@ test:
 	GORACE=atexit_sleep_ms=0 go test -race -p 4 ./tests/conformance ./tests/e2e ./streams ./...
 
 # Generators run in a copy, so that a stale file is reported and left alone.
-lint: $(LINT)
+lint: $(LINT) vulncheck-modules
 	$(STATIC) go vet -tags interop ./...
 	$(STATIC) $(LINT) run ./...
 	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && \
@@ -51,6 +61,29 @@ lint: $(LINT)
 
 $(LINT):
 	$(STATIC) GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+SCAN = $(STATIC) $(VULN) -db '$(VULNDB)' ./cmd/outfall
+
+vulncheck: $(VULN) $(VULNDB_DIR)
+	$(SCAN)
+
+# Fails for the modules, which a commit chooses. What it finds in the standard
+# library of the installed Go it only reports. Status 3 means findings.
+vulncheck-modules: $(VULN) $(VULNDB_DIR)
+	@found=$$($(SCAN)); status=$$?; \
+	if [ $$status = 3 ] && ! echo "$$found" | grep -q '^ *Module:'; then \
+	  echo "$$found" | grep '^Your code is affected'; echo 'Build releases with a newer Go; make vulncheck says which.'; \
+	else echo "$$found"; exit $$status; fi
+
+$(VULN):
+	$(STATIC) GOBIN='$(CURDIR)/$(@D)' go install golang.org/x/vuln/cmd/govulncheck@$(VULN_VERSION)
+
+# The module holds the reports, and the program that indexes them.
+$(VULNDB_DIR):
+	rm -rf $@.new
+	$(STATIC) go run golang.org/x/vulndb/cmd/indexdb@$(VULNDB_VERSION) -out $@.new \
+	  -vulns "$$(go env GOMODCACHE)/golang.org/x/vulndb@$(VULNDB_VERSION)/data/osv"
+	mv $@.new $@
 
 demo:
 	@$(STATIC) go run ./tests/demo
@@ -66,9 +99,13 @@ interop: interop-tools system-tools
 interop-full: INTEROP += ./streams ./tests/conformance
 interop-full: interop-tools system-tools guest-tools
 	OUTFALL_INTEROP=full $(STATIC) go test -tags interop -count=1 -p 1 -timeout 3h -v $(INTEROP)
+	$(MAKE) soak SOAK=5m
+
+soak: interop-tools
+	OUTFALL_SEED='$(SEED)' $(STATIC) go run ./tests/soak -duration '$(SOAK)'
 
 interop-tools: mosquitto kafka-tools bin/prometheus
-	$(call debian,e2fsprogs mount strace)
+	$(call debian,curl e2fsprogs iproute2 mount strace)
 
 # Debian's build does not hold its window of unacknowledged messages.
 mosquitto: bin/mosquitto-2.0.20/sbin/mosquitto

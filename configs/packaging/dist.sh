@@ -1,6 +1,7 @@
 #!/bin/sh
 # Builds the packages of version $1, as git describes it, into the folder $2,
-# with the nfpm at $3. It runs at the top of the repository.
+# with the nfpm at $3, for the processors in $ARCHES or else for all. It runs at
+# the top of the repository.
 set -eu
 umask 022
 version=$1 out=$2 nfpm=$(realpath "$3")
@@ -40,7 +41,7 @@ cp "$packaging"/*install.sh "$packaging"/*remove.sh "$work"
 	find "$folder/" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'copying*' -o -iname 'notice*' \) -print0 | sort -z | xargs -0r cat
 done >"$work/tree/share/doc/outfall/third-party-licenses"
 
-for arch in amd64 arm64 armv7; do
+for arch in ${ARCHES:-amd64 arm64 armv7}; do
 	(
 		export GOOS=linux GOARCH="${arch%v7}" GOARM=7 PACKAGE_ARCH="${arch%v7}"
 		[ $arch != armv7 ] || PACKAGE_ARCH=arm7
