@@ -28,11 +28,13 @@ type metaSet uint8
 type jsonEncoder struct {
 	// What an event gains if it has a topic, and if it has none.
 	withTopic, withoutTopic metaSet
+	// marksTime adds the attributes wherever a time that may be wrong is written.
+	marksTime bool
 }
 
 func newJSONEncoder(metadata []string) *jsonEncoder {
 	if metadata == nil {
-		return &jsonEncoder{withTopic: 1<<metaTime | 1<<metaTopic}
+		return &jsonEncoder{withTopic: 1<<metaTime | 1<<metaTopic, marksTime: true}
 	}
 	var chosen metaSet
 	for i, name := range metaNames {
@@ -58,6 +60,8 @@ func (j *jsonEncoder) appendObject(dst []byte, e *event.Event) []byte {
 	}
 	if len(e.Attrs) == 0 {
 		meta &^= 1 << metaAttributes
+	} else if j.marksTime && meta&(1<<metaTime) != 0 && e.TimeUncertain() {
+		meta |= 1 << metaAttributes
 	}
 	isObject := e.Kind == event.JSON && e.Payload[0] == '{'
 	if isObject && meta == 0 {

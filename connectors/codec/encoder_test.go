@@ -40,6 +40,12 @@ func TestJSONLinesEncoder(t *testing.T) {
 		"binary":                   {payload: "\xff\x00\n", wants: `{"payload_base64":"/wAK"}`},
 		"no metadata":              {metadata: []string{}, kind: event.JSON, topic: "a/b", payload: `{}`, wants: `{}`},
 		"absent metadata":          {metadata: []string{"topic", "attributes"}, kind: event.JSON, payload: `{}`, wants: `{}`},
+		"an uncertain time is marked": {
+			kind: event.JSON, topic: "a/b", attrs: event.Attrs{}.With(event.AttrTimeUncertain, "true"), payload: `{"n":1}`,
+			wants: `{` + meta + `,"_attributes":{"` + event.AttrTimeUncertain + `":"true"},"n":1}`,
+		},
+		"no time, so no mark":       {kind: event.JSON, attrs: event.Attrs{}.With(event.AttrTimeUncertain, "true"), payload: `{}`, wants: `{}`},
+		"other attributes stay out": {kind: event.JSON, topic: "a/b", attrs: event.Attrs{}.With("k", "1"), payload: `{}`, wants: `{` + meta + `}`},
 		"all metadata": {
 			metadata: allMetadata, kind: event.Text, topic: "a/b", attrs: event.Attrs{}.With("k", "1").With("q\"", "\xff").With("k", "2"), payload: "hi",
 			wants: `{"_id":"00000000000000e1-7",` + meta + `,"_attributes":{"k":"1","q\"":"` + "\uFFFD" + `"},"message":"hi"}`,

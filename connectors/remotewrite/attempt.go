@@ -150,14 +150,20 @@ func (a *attempt) firstUnsent(part metric.Part) int {
 
 // classify knows that Thanos answers 409 where Prometheus answers 400.
 func classify(r *httpsink.Reply) (class policy.Class, failed bool) {
-	if r.Status == http.StatusConflict {
+	if r.Status == http.StatusConflict || pastWindow(r) {
 		return policy.Refused, true
 	}
 	return httpsink.ByStatus(r)
 }
 
+// pastWindow knows that Prometheus 2.42 answers 500, as if trying again could
+// help, for a sample that is older than its out_of_order_time_window.
+func pastWindow(r *httpsink.Reply) bool {
+	return r.Status == http.StatusInternalServerError && bytes.Contains(r.Body, []byte("too old sample"))
+}
+
 func says(r *httpsink.Reply, text string) bool {
-	return r != nil && r.Status == http.StatusBadRequest && bytes.Contains(r.Body, []byte(text))
+	return r != nil && (r.Status == http.StatusBadRequest || pastWindow(r)) && bytes.Contains(r.Body, []byte(text))
 }
 
 // tooOld knows that a time too far ahead is out of bounds as well.

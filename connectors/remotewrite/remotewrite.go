@@ -51,8 +51,10 @@ func (c *Config) keys(compression string) *httpsink.Keys {
 	return &httpsink.Keys{URL: c.URL, Client: c.Client, Compression: compression}
 }
 
-// Traits makes the sink serial.
-func (*Config) Traits() connectors.SinkTraits { return connectors.SinkTraits{Serial: true} }
+// Traits makes the sink serial, and asks for order.
+func (*Config) Traits() connectors.SinkTraits {
+	return connectors.SinkTraits{Serial: true, Ordered: codec.SeriesOrder}
+}
 
 // NewSink makes the sink. Its bodies come compressed.
 func (c *Config) NewSink(env connectors.Env) (connectors.Sink, error) {

@@ -27,6 +27,8 @@ type head struct {
 	window           time.Duration // out_of_order_time_window
 	last             map[string]int64
 	requests, stored int
+	// status, if set, takes the place of 400.
+	status int
 }
 
 func (h *head) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -57,7 +59,7 @@ func (h *head) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err != nil || r.Header.Get("Content-Encoding") != "snappy" || r.Header.Get("X-Prometheus-Remote-Write-Version") != "0.1.0":
 		w.WriteHeader(http.StatusUnsupportedMediaType)
 	case refusal != "":
-		http.Error(w, refusal, http.StatusBadRequest)
+		http.Error(w, refusal, cmp.Or(h.status, http.StatusBadRequest))
 	default:
 		for _, commit := range commits {
 			commit()
@@ -118,9 +120,18 @@ func TestASampleOutOfOrderIsLeftToTheEngine(t *testing.T) {
 }
 
 func TestAShortWindowRefusesNoSampleThatIsInOrder(t *testing.T) {
-	h := &head{newest: now, window: 5 * time.Minute, last: map[string]int64{}}
-	if outcome, err := send(t, h, run(70*time.Minute, time.Minute, 50)); err != nil || len(outcome.Refused) != 10 || h.stored != 40 {
-		t.Errorf("%d refused and %d stored, and %v", len(outcome.Refused), h.stored, err)
+	for _, status := range []int{http.StatusBadRequest, http.StatusInternalServerError} {
+		h := &head{newest: now, window: 5 * time.Minute, last: map[string]int64{}, status: status}
+		if outcome, err := send(t, h, run(70*time.Minute, time.Minute, 50)); err != nil || len(outcome.Refused) != 10 || h.stored != 40 {
+			t.Errorf("with %d: %d refused and %d stored, and %v", status, len(outcome.Refused), h.stored, err)
+		}
+	}
+}
+
+func TestAnyOtherServerErrorIsTriedAgain(t *testing.T) {
+	h := &head{newest: now, last: map[string]int64{}, status: http.StatusInternalServerError}
+	if outcome, err := send(t, h, run(70*time.Minute, time.Minute, 50)); err == nil || policy.Classify(err).Class == policy.Refused || len(outcome.Refused) > 0 {
+		t.Errorf("%d refused, and %v", len(outcome.Refused), err)
 	}
 }
 
