@@ -52,6 +52,7 @@ test:
 # Generators run in a copy, so that a stale file is reported and left alone.
 lint: $(LINT) vulncheck-modules
 	$(STATIC) go vet -tags interop ./...
+	$(STATIC) go vet -C tests/console -tags interop .
 	$(STATIC) $(LINT) run ./...
 	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && \
 	tar -c --exclude=./.git --exclude=./bin --exclude=./dist --exclude=./outfall-data . | tar -x -C "$$copy" && \
@@ -90,15 +91,19 @@ demo:
 
 # The packages that have a file under the tag, and the end-to-end tests again,
 # now on the static binary and, in a full run, at length.
-INTEROP = ./tests/e2e $(shell grep -rl --include='*_test.go' '^//go:build.*interop' . | xargs -n1 dirname | sort -u)
+INTEROP = ./tests/e2e $(shell grep -rl --include='*_test.go' --exclude-dir=console '^//go:build.*interop' . | xargs -n1 dirname | sort -u)
+# A module of its own, which keeps the browser's driver out of go.mod.
+CONSOLE = go test -C tests/console -tags interop -count=1 -timeout 10m -v .
 
 interop: interop-tools system-tools
 	$(STATIC) go test -tags interop -count=1 -p 1 -timeout 30m -v $(INTEROP)
+	$(STATIC) $(CONSOLE)
 
 # These run in `make test`, but have a long form too.
 interop-full: INTEROP += ./streams ./tests/conformance
 interop-full: interop-tools system-tools guest-tools
 	OUTFALL_INTEROP=full $(STATIC) go test -tags interop -count=1 -p 1 -timeout 3h -v $(INTEROP)
+	OUTFALL_INTEROP=full $(STATIC) $(CONSOLE)
 	$(MAKE) soak SOAK=5m
 
 soak: interop-tools
