@@ -4,7 +4,8 @@
 // a bad one. No credential is sent before the server has shown that it holds a
 // trusted certificate, unless the user turned security off.
 //
-// The library supplies the encoding and the secure channel. The session is made
-// here, since the library's client takes whichever certificate a server presents,
-// and reconnects by itself, which is the engine's job.
+// The library supplies the encoding and the algorithms. The secure channel and
+// the session are made here. The library's own need a bare socket, take whichever
+// certificate a server presents, and read in a goroutine that a server can make
+// panic, which would end the process.
 package opcua

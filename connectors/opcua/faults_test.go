@@ -88,13 +88,46 @@ func TestALengthThatLiesIsRefusedAndNotAllocated(t *testing.T) {
 
 func TestTheCauseOfAHangUpIsNamed(t *testing.T) {
 	for want, last := range map[string]string{
-		"message too large":   "MSGF\xF0\xFF\xFF\x7F",
+		"claims 2147483632":   "MSGF\xF0\xFF\xFF\x7F",
 		"BadTCPServerTooBusy": "ERRF\x10\x00\x00\x00\x00\x00\x7D\x80\xFF\xFF\xFF\xFF",
 		"closed the conn":     "",
 	} {
 		finding := faulty(t, func(chunk []byte) ([]byte, bool) {
 			if bytes.Contains(chunk, []byte("marker")) {
 				return []byte(last), false
+			}
+			return chunk, true
+		})()
+		if !strings.Contains(finding.Detail, want) {
+			t.Errorf("the check says %q; want %s", finding.Detail, want)
+		}
+	}
+}
+
+// The library's own channel takes such a request as a server would, and panics.
+func TestARequestInPlaceOfAReplyIsRefused(t *testing.T) {
+	request := ua.NewBuffer(nil)
+	request.WriteStruct(ua.NewFourByteExpandedNodeID(0, ua.ServiceTypeID(new(ua.OpenSecureChannelRequest))))
+	request.WriteStruct(&ua.OpenSecureChannelRequest{
+		RequestHeader: &ua.RequestHeader{AuthenticationToken: ua.NewTwoByteNodeID(0)}, SecurityMode: ua.MessageSecurityModeNone,
+	})
+	finding := faulty(t, func(chunk []byte) ([]byte, bool) {
+		if bytes.Contains(chunk, []byte("marker")) {
+			chunk = append(chunk[:bodyAt], request.Bytes()...)
+			setSize(chunk, len(chunk))
+		}
+		return chunk, true
+	})()
+	if !strings.Contains(finding.Detail, "BadUnknownResponse") {
+		t.Error(finding)
+	}
+}
+
+func TestChunksOutOfTurnAreRefused(t *testing.T) {
+	for want, at := range map[string]int{"of the type": 0, "TokenUnknown": 12, "SequenceNumberInvalid": 16} {
+		finding := faulty(t, func(chunk []byte) ([]byte, bool) {
+			if bytes.Contains(chunk, []byte("marker")) {
+				chunk[at]++
 			}
 			return chunk, true
 		})()
@@ -136,7 +169,6 @@ func TestAnArrayThatIsTooLongSparesTheRest(t *testing.T) {
 	}
 }
 
-// The library decodes in a goroutine of its own, where a panic ends the process.
 func FuzzValue(f *testing.F) {
 	f.Add([]byte("\x01\xC6\x02\x00\x00\x00\x01\x00\x00\x00\x02\x00\x00\x00\x02\x00\x00\x00\x01\x00\x00\x00\x02\x00\x00\x00"))
 	f.Add([]byte("\x01\x16\x01\x00\x76\x03\x01\x10\x00\x00\x00ABCDEFGHIJKLMNOP"))

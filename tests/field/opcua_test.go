@@ -21,11 +21,13 @@ type plant struct {
 	fingerprint  string
 }
 
-func newPlant(t *testing.T) *plant {
+// newPlant gives the server and the client RSA keys of so many bits.
+func newPlant(t *testing.T, bits int) *plant {
 	p := &plant{t: t, address: rig.Address(t), dir: t.TempDir()}
-	server := NewApplication(t, p.dir, "server", 2048, NewApplication(t, p.dir, "authority", 2048, nil))
+	server := NewApplication(t, p.dir, "server", bits, NewApplication(t, p.dir, "authority", 2048, nil))
 	p.fingerprint = fmt.Sprintf("%x", sha256.Sum256(server.Raw))
-	for _, name := range []string{"client", "user", "stranger"} {
+	NewApplication(t, p.dir, "client", bits, nil)
+	for _, name := range []string{"user", "stranger"} {
 		NewApplication(t, p.dir, name, 2048, nil)
 	}
 	return p
@@ -48,7 +50,7 @@ func (p *plant) source(id, keys string, nodes ...string) string {
 
 func TestOPCUA(t *testing.T) {
 	t.Parallel()
-	p := newPlant(t)
+	p := newPlant(t, 2048)
 	p.start()
 	t.Run("every type", p.everyType)
 	t.Run("security and logins", p.securityAndLogins)
@@ -138,7 +140,7 @@ func (p *plant) refusals(t *testing.T) {
 // In a full run the first has the channel's keys renewed.
 func TestOPCUAResumesAfterARestartWithOneNodeGone(t *testing.T) {
 	t.Parallel()
-	p := newPlant(t)
+	p := newPlant(t, 3072) // above 2048 the padding has another form
 	renewals := rig.Scale(0, 2)
 	server := p.start(rig.Scale("lifetime=3600", "lifetime=20"))
 	n := newBusNode(t, p.source("ua", trustedUA+", queue_size: 10000", "Float", "Counter", "Int16"))
