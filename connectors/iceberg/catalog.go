@@ -46,6 +46,13 @@ type catalog struct {
 	ahead time.Duration
 }
 
+// about gives a client of the same catalog for a table, named as namespace.name.
+func (c catalog) about(table string) *catalog {
+	names := strings.Split(table, ".")
+	c.namespace, c.name, c.root = names[:len(names)-1], names[len(names)-1], ""
+	return &c
+}
+
 // now is the catalog's time. A gateway's own may be so far out that a signature
 // is refused, and a snapshot from the future makes a table refuse later ones.
 func (c *catalog) now() time.Time { return time.Now().Add(c.ahead) }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/outfall/outfall/connectors"
@@ -36,19 +35,22 @@ func (c *Config) newSink(env connectors.Env) (*sink, error) {
 	if c.store == nil {
 		return nil, fmt.Errorf("the sink %q has no store", c.From)
 	}
-	names, store := strings.Split(c.Table, "."), bucket.New(c.store, env, c.Timeout.Std())
+	store := bucket.New(c.store, env, c.Timeout.Std())
 	return &sink{
 		config: c, env: env, store: store, manifests: newManifests(store, env.Node), marker: "outfall.committed." + env.Node + "." + env.ID,
-		catalog: &catalog{
-			keys: &c.Catalog, store: store, namespace: names[:len(names)-1], name: names[len(names)-1],
-			transport: &bucket.Transport{Env: env, TLS: c.Catalog.TLS, Timeout: c.Timeout.Std()},
-		},
+		catalog: catalog{
+			keys: &c.Catalog, store: store, transport: &bucket.Transport{Env: env, TLS: c.Catalog.TLS, Timeout: c.Timeout.Std()},
+		}.about(c.Table),
 	}, nil
 }
 
 // Send adds the objects of the range's receipts to the table, in one snapshot.
 func (s *sink) Send(ctx context.Context, d *connectors.Delivery) error {
-	err := s.send(bucket.WithProgress(ctx, d.Progress), d)
+	ctx = bucket.WithProgress(ctx, d.Progress)
+	to, err := s.resume(ctx, d)
+	if err == nil {
+		err = to.send(ctx, d)
+	}
 	if err == nil {
 		return nil
 	}

@@ -126,6 +126,23 @@ func TestLostReplyAndThenCompaction(t *testing.T) {
 	tr.want(0, 0)
 }
 
+func TestTableChangesWhileABatchIsInDoubt(t *testing.T) {
+	for _, arrived := range []bool{true, false} {
+		tr := newTrial(t)
+		before, after := tr.start("gw-1", "").(*sink), tr.start("gw-1", "").(*sink)
+		other := map[bool]*sink{true: after, false: before}[arrived] // the mock has no such table
+		other.config.Table, other.config.CreateTable, other.catalog = "plant.other", false, other.catalog.about("plant.other")
+		d := sinktest.Deliver(receipts(0, 3))
+		tr.catalog.Set(lake.LoseReplies(new(atomic.Int64), lake.AddsFiles))
+		if before.Send(t.Context(), d) == nil {
+			t.Fatal("the first attempt succeeded")
+		}
+		tr.catalog.Set(nil)
+		rig.Must(t, after.Send(t.Context(), d))
+		tr.want(3, 1)
+	}
+}
+
 func TestAnotherNodeComesFirst(t *testing.T) {
 	tr := newTrial(t)
 	one, other := tr.start("gw-1", ""), tr.start("gw-2", "")

@@ -8,7 +8,6 @@
 package objectstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,15 +119,24 @@ func (c *Config) validatePrefix(r conf.Report) {
 	}
 }
 
-// Traits makes a sink that infers a schema Serial, since each range starts from that of the last.
+// serial holds for a sink that infers a schema, since each range starts from that
+// of the last. Any other is serial only to keep a position, if it can.
+func (c *Config) serial() bool {
+	return c.From == "" && c.Format == formatParquet || c.MaxInFlight <= 1
+}
+
+// Traits says what the sink takes and leaves.
 func (c *Config) Traits() connectors.SinkTraits {
-	traits := connectors.SinkTraits{Pinned: true, ExactlyOnce: true}
+	traits := connectors.SinkTraits{
+		Serial: c.serial(), Pinned: true, ExactlyOnce: true,
+		Ordered: "a batch that may be partly stored must be finished before the next",
+	}
 	switch {
 	case c.From != "":
 		traits.From, traits.Takes, traits.Leaves = c.From, connectors.ParquetFiles, connectors.ParquetObjects
 		traits.Claims = fmt.Sprintf("the files of the sink %q", c.From)
 	case c.Format == formatParquet:
-		traits.Serial, traits.Leaves, traits.Ordered = true, connectors.ParquetObjects, columnar.SchemaOrder
+		traits.Leaves = connectors.ParquetObjects
 	}
 	return traits
 }
@@ -146,50 +154,4 @@ func (c *Config) Check(ctx context.Context, env connectors.Env) connectors.Findi
 	default:
 		return bucket.Diagnose(err)
 	}
-}
-
-// NewSink makes the sink.
-func (c *Config) NewSink(env connectors.Env) (connectors.Sink, error) {
-	escape, err := c.Prefix.PathEscape()
-	if err != nil {
-		return nil, err
-	}
-	prefix := c.Prefix.Bind(codec.Scope{Node: env.Node, Stream: env.Stream, Labels: env.Labels}, escape).Append(nil, nil)
-	s := &sink{store: bucket.New(&c.Access, env, c.Timeout.Std()), bucket: c.Bucket, prefix: strings.Trim(string(prefix), "/")}
-	switch {
-	case c.From != "":
-		s.send = s.ship
-	case c.Format == formatParquet:
-		keys := c.Keys
-		keys.Compression = cmp.Or(keys.Compression, "zstd")
-		s.send = tables{s, keys}.send
-	default:
-		s.send = lines{s, cmp.Or(c.Encoder, &codec.EncoderConfig{Type: formatLines}).New(env), c.Compression}.send
-	}
-	return s, nil
-}
-
-type sink struct {
-	store          *bucket.Client
-	bucket, prefix string
-	send           func(context.Context, *connectors.Delivery) error
-}
-
-func (s *sink) object(name string) bucket.Object {
-	return bucket.Object{Bucket: s.bucket, Key: strings.TrimPrefix(s.prefix+"/"+name, "/")}
-}
-
-// Send returns nil once the store has confirmed each of the range's objects.
-func (s *sink) Send(ctx context.Context, d *connectors.Delivery) error {
-	err := s.send(bucket.WithProgress(ctx, d.Progress), d)
-	if err != nil && policy.Classify(err).Class == policy.Blocked {
-		s.store.Forget()
-	}
-	return err
-}
-
-// Close drops the kept connections.
-func (s *sink) Close() error {
-	s.store.Close()
-	return nil
 }

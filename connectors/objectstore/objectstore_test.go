@@ -37,7 +37,7 @@ type trial struct {
 	store  *lake.MockStore
 	sink   connectors.Sink
 	dir    string
-	cursor cursor
+	cursor sinktest.Position
 }
 
 // loopbackOnly gives an environment that can reach nothing else, and hides the
@@ -72,19 +72,6 @@ func newTrial(t *testing.T, keys string) *trial {
 // restart gives the sink other keys, and leaves it its store and its cursor.
 func (tr *trial) restart(keys string) {
 	tr.sink, _ = sinktest.Start(tr.T, SinkKind, "{bucket: lake, "+lake.StoreKeys(tr.store.URL)+", "+keys+"}", loopbackOnly(tr.T))
-}
-
-// cursor holds the sink's position.
-type cursor struct {
-	connectors.Position
-	saved []byte
-}
-
-func (c *cursor) Load() []byte { return c.saved }
-
-func (c *cursor) Save(position []byte) error {
-	c.saved = position
-	return nil
 }
 
 func (tr *trial) try(r event.Range) (*sinktest.Outcome, error) {
@@ -269,10 +256,10 @@ func TestParquetFromAStream(t *testing.T) {
 		}
 	}
 	// To lose the cursor's keys is one way to get other bytes, as an upgrade might.
-	tr.cursor.saved = nil
+	tr.cursor.Saved = nil
 	tr.restart("partition_by: [site]")
 	tr.fail(r, policy.Blocked, "delete every object named gw-1_")
-	tr.cursor.saved = []byte(`{"version":2}`)
+	tr.cursor.Saved = []byte(`{"version":2}`)
 	tr.fail(r, policy.Blocked, "version 2")
 }
 
@@ -289,6 +276,11 @@ func TestKeysChangeWhileABatchIsInDoubt(t *testing.T) {
 		{"schema: {n: double}", "partition_by: [site]", 1, 2},
 		{"format: json_lines", "format: json_lines, compression: zstd", 1, 1},
 		{"format: json_lines, compression: gzip", "format: json_lines, encoder: {metadata: [id]}", 1, 1},
+		{"partition_by: [site], prefix: old", "prefix: new", 2, 1},
+		{"partition_by: [site]", "format: json_lines, prefix: new", 2, 1},
+		{"format: json_lines, prefix: old", "format: json_lines, compression: gzip", 1, 1},
+		{"format: json_lines, prefix: old", "partition_by: [site]", 1, 2},
+		{"format: json_lines", "format: parquet", 1, 1},
 	} {
 		tr := newTrial(t, c.before)
 		tr.store.Set(lake.LoseReplies(new(atomic.Int64), lake.Stores))
@@ -303,6 +295,34 @@ func TestKeysChangeWhileABatchIsInDoubt(t *testing.T) {
 		if got := slices.Sorted(maps.Keys(tr.store.Objects())); len(got) != c.doubted+2*c.next {
 			t.Errorf("%+v left %v", c, got)
 		}
+	}
+}
+
+func TestPrefixChangesAfterAFileWasFreed(t *testing.T) {
+	tr := newTrial(t, "from: files, prefix: old")
+	r, _, _ := tr.file(1)
+	first := tr.send(r) // whose receipt a crash takes
+	tr.restart("from: files, prefix: new")
+	if again := tr.send(r); len(again.Refused) > 0 || !slices.Equal(first.Receipts, again.Receipts) {
+		t.Errorf("the outcomes are %+v and %+v", first, again)
+	}
+	tr.onlyObject()
+}
+
+func TestAForbiddenPlaceCanBeLeftWhileABatchIsInDoubt(t *testing.T) {
+	tr := newTrial(t, "format: json_lines, prefix: old")
+	tr.store.Set(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if strings.Contains(r.URL.Path, "/old/") {
+			server = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
+		}
+		server.ServeHTTP(w, r)
+	})
+	r, _ := sinktest.Lines(0, 1)
+	tr.fail(r, policy.Blocked, "403")
+	tr.restart("format: json_lines, prefix: new")
+	tr.send(r)
+	if key, _ := tr.onlyObject(); !strings.HasPrefix(key, "new/") {
+		t.Error(key)
 	}
 }
 

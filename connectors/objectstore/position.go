@@ -3,6 +3,7 @@ package objectstore
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/internal/columnar"
@@ -11,8 +12,7 @@ import (
 
 const positionVersion = 1
 
-// position is what a sink that writes Parquet from a stream keeps with its
-// cursor. It is the columnar.Memory of one attempt.
+// position is what the sink keeps with its cursor. It is the columnar.Memory of one attempt.
 type position struct {
 	Version int             `json:"version"`
 	Schema  json.RawMessage `json:"schema,omitempty"`
@@ -23,14 +23,17 @@ type position struct {
 	delivery *connectors.Delivery
 }
 
-// begun is the last range that may have an object in the bucket. It is finished
-// under the keys that it began with, since others could put the same events
-// under other names.
+// begun is the last range that may have an object in a bucket.
 type begun struct {
-	Token string        `json:"token"`
-	Keys  columnar.Keys `json:"keys"`
+	Token string `json:"token"`
+	// Keys is set if it went as Parquet. It is finished under these, since others
+	// could put the same events under other names.
+	Keys *columnar.Keys `json:"keys,omitempty"`
+	// Places has each one that it was sent to.
+	Places []place `json:"places,omitempty"`
 }
 
+// loadPosition gives an empty one with its error.
 func loadPosition(d *connectors.Delivery) (p *position, err error) {
 	p = &position{Version: positionVersion, delivery: d}
 	if stored := d.Position.Load(); len(stored) > 0 {
@@ -40,7 +43,8 @@ func loadPosition(d *connectors.Delivery) (p *position, err error) {
 		err = fmt.Errorf("it has version %d, and this build reads version %d", p.Version, positionVersion)
 	}
 	if err != nil {
-		return nil, policy.Fail(policy.Blocked, fmt.Errorf("what is stored with the sink's cursor cannot be read: %w", err))
+		return &position{Version: positionVersion, delivery: d},
+			policy.Fail(policy.Blocked, fmt.Errorf("what is stored with the sink's cursor cannot be read: %w", err))
 	}
 	return p, nil
 }
@@ -52,20 +56,25 @@ func (p *position) last() *begun {
 	return &p.Stream
 }
 
-// keys gives those that the range began with, or else the configured ones.
-func (p *position) keys(configured columnar.Keys) columnar.Keys {
+// doubted says what earlier attempts at this range may have stored, if anything.
+func (p *position) doubted() begun {
 	if last := p.last(); last.Token == p.delivery.Token {
-		return last.Keys
+		return *last
 	}
-	return configured
+	return begun{}
 }
 
-// begin comes before the range's first object appears.
-func (p *position) begin(keys columnar.Keys) error {
-	if p.last().Token == p.delivery.Token {
+// begin comes before an object of the range appears.
+func (p *position) begin(at place, keys *columnar.Keys) error {
+	so := p.doubted()
+	known := slices.Contains(so.Places, at)
+	if known && (keys == nil || so.Keys != nil) {
 		return nil
 	}
-	*p.last() = begun{p.delivery.Token, keys}
+	if !known {
+		so.Places = append(so.Places, at)
+	}
+	*p.last() = begun{p.delivery.Token, keys, so.Places}
 	return p.Save(p.Schema)
 }
 

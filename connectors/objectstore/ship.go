@@ -1,7 +1,6 @@
 package objectstore
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -13,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/internal/bucket"
 	"github.com/outfall/outfall/connectors/internal/localdisk"
 	"github.com/outfall/outfall/connectors/internal/receipt"
@@ -23,49 +21,53 @@ import (
 
 // ship moves the files of the range's receipts to the bucket. A receipt whose
 // file is damaged or gone becomes a dead letter, so that it holds up no others.
-func (s *sink) ship(ctx context.Context, d *connectors.Delivery) error {
+func (a *attempt) ship() error {
 	// Not while the range is walked, which would hold its part of the log.
 	var receipts [][]byte
-	err := d.Each(func(slice event.Slice) error {
+	err := a.Each(func(slice event.Slice) error {
 		for e := range slice.Events() {
 			receipts = append(receipts, append([]byte(nil), e.Payload...))
 		}
 		return nil
 	})
 	for i := 0; i < len(receipts) && err == nil; i++ {
-		if err = s.shipOne(ctx, d, receipts[i]); err != nil && policy.Classify(err).Class == policy.Refused {
-			d.Refuse(i, i+1, err)
+		if err = a.shipOne(receipts[i]); err != nil && policy.Classify(err).Class == policy.Refused {
+			a.Refuse(i, i+1, err)
 			err = nil
 		}
 	}
 	return err
 }
 
-func (s *sink) shipOne(ctx context.Context, d *connectors.Delivery, text []byte) error {
+func (a *attempt) shipOne(text []byte) error {
 	file, err := receipt.Parse(text)
 	if err != nil {
 		return policy.Fail(policy.Refused, err)
 	}
-	object := s.object(file.Name)
-	upload, err := s.store.Upload(ctx, object, "sha256:"+file.SHA256, parquetType)
+	mark := "sha256:" + file.SHA256
+	object, err := a.locate(file.Name, mark)
+	if err != nil {
+		return err
+	}
+	upload, err := a.store.Upload(a.ctx, object, mark, parquetType)
 	if err != nil {
 		return err
 	}
 	defer upload.Close()
 	if upload.Found() == nil {
-		if err := s.copyFile(ctx, upload, object, &file); err != nil {
+		if err := a.copyFile(upload, object, &file); err != nil {
 			return err
 		}
 	}
-	if err := upload.Finish(); err != nil {
+	if err := a.finish(upload, nil); err != nil {
 		return err
 	}
 	if err := free(&file); err != nil {
 		return localdisk.Classify(err)
 	}
-	d.Progress()
+	a.Progress()
 	file.Path, file.URL = "", object.String()
-	d.Receipt(file.JSON())
+	a.Receipt(file.JSON())
 	return nil
 }
 
@@ -74,18 +76,18 @@ func folderOf(file *receipt.File) string {
 	return filepath.Clean(strings.TrimSuffix(file.Path, file.Name))
 }
 
-func (s *sink) copyFile(ctx context.Context, to *bucket.Upload, object bucket.Object, file *receipt.File) error {
+func (a *attempt) copyFile(to *bucket.Upload, object bucket.Object, file *receipt.File) error {
 	local, err := os.Open(file.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		// The file is lost only if neither place is out of reach.
 		if _, err := os.Stat(folderOf(file)); err != nil {
 			return policy.Fail(policy.Blocked, err)
 		}
-		if _, err := s.store.Stat(ctx, object); err != nil {
+		if _, err := a.store.Stat(a.ctx, object); err != nil {
 			return err
 		}
 		// Stat cannot tell a missing bucket from a missing object.
-		if err := s.store.Reach(ctx, s.bucket); err != nil && bucket.Status(err) != http.StatusForbidden {
+		if err := a.store.Reach(a.ctx, object.Bucket); err != nil && bucket.Status(err) != http.StatusForbidden {
 			return err
 		}
 		return policy.Fail(policy.Refused, fmt.Errorf("%s is gone, and is not in the bucket", file.Path))

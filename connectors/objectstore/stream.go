@@ -1,11 +1,9 @@
 package objectstore
 
 import (
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"net/http"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
@@ -25,53 +23,42 @@ func markOf(d *connectors.Delivery) string {
 	return fmt.Sprintf("range:%x", sha256.Sum256([]byte(d.Token)))
 }
 
-// tables writes a range as Parquet objects, straight from the log.
-type tables struct {
-	*sink
-	keys columnar.Keys
-}
-
-func (t tables) send(ctx context.Context, d *connectors.Delivery) error {
-	kept, err := loadPosition(d)
-	if err != nil {
-		return err
-	}
-	out := &uploads{sink: t.sink, ctx: ctx, delivery: d, kept: kept, keys: kept.keys(t.keys)}
+// sendTables writes the range as Parquet objects, straight from the log.
+func (a *attempt) sendTables(keys columnar.Keys) error {
+	out := &uploads{attempt: a, keys: keys}
 	defer out.close()
-	return out.keys.Encode(ctx, d, kept, out)
+	return keys.Encode(a.ctx, a.Delivery, a.kept, out)
 }
 
 // uploads is the columnar.Output of one attempt.
 type uploads struct {
-	*sink
-	ctx      context.Context
-	delivery *connectors.Delivery
-	kept     *position
-	keys     columnar.Keys
-	current  *bucket.Upload
+	*attempt
+	keys    columnar.Keys
+	object  bucket.Object
+	current *bucket.Upload
 }
 
 func (u *uploads) Create(name string) (_ io.Writer, err error) {
 	u.close()
-	u.current, err = u.store.Upload(u.ctx, u.object(name), markOf(u.delivery), parquetType)
+	if u.object, err = u.locate(name, markOf(u.Delivery)); err != nil {
+		return nil, err
+	}
+	u.current, err = u.store.Upload(u.ctx, u.object, markOf(u.Delivery), parquetType)
 	return u.current, err
 }
 
 func (u *uploads) Finish(file receipt.File) error {
-	if err := u.kept.begin(u.keys); err != nil {
+	if err := u.finish(u.current, &u.keys); err != nil {
 		return err
 	}
-	if err := u.current.Finish(); err != nil {
-		return err
-	}
-	file.URL = u.object(file.Name).String()
+	file.URL = u.object.String()
 	// The receipt would not be true of that object, nor need it hold the same events.
 	if found := u.current.Found(); found != nil && found.Bytes != file.Size {
 		return policy.Fail(policy.Blocked, fmt.Errorf(
 			"%s is of this batch but has other bytes, as after an upgrade; delete every object named %s*, and the batch is written again",
-			file.URL, columnar.Stem(u.delivery.Token)))
+			file.URL, columnar.Stem(u.Token)))
 	}
-	u.delivery.Receipt(file.JSON())
+	u.Receipt(file.JSON())
 	return nil
 }
 
@@ -81,54 +68,57 @@ func (u *uploads) close() {
 	}
 }
 
-// lines writes a range as one object of JSON Lines.
-type lines struct {
-	*sink
-	encoder     codec.Encoder
-	compression string
-}
-
-func (l lines) send(ctx context.Context, d *connectors.Delivery) error {
-	name, err := l.name(d)
-	if err != nil {
+// sendLines writes the range as one object of JSON Lines.
+func (a *attempt) sendLines() error {
+	name, stored, err := a.findLines()
+	if stored || err != nil {
 		return err
 	}
-	contentType, extension := l.encoder.ContentType(), extensionOf(l.compression)
+	contentType, extension := a.encoder.ContentType(), extensionOf(a.config.Compression)
 	if extension != "" {
-		contentType = "application/" + l.compression
+		contentType = "application/" + a.config.Compression
 	}
-	// An earlier attempt may have had another compression.
-	for _, other := range [...]string{"", ".gz", ".zst"} {
-		if other == extension {
-			continue
-		}
-		found, err := l.store.Stat(ctx, l.object(name+other))
-		if found != nil && found.Mark == markOf(d) || err != nil && bucket.Status(err) != http.StatusForbidden {
-			return err
-		}
-	}
-	upload, err := l.store.Upload(ctx, l.object(name+extension), markOf(d), contentType)
+	upload, err := a.store.Upload(a.ctx, a.place.object(name+extension), markOf(a.Delivery), contentType)
 	if err != nil {
 		return err
 	}
 	defer upload.Close()
 	if upload.Found() == nil {
-		if err := l.write(ctx, upload, d); err != nil {
+		if err := a.writeLines(upload); err != nil {
 			return err
 		}
 	}
-	return upload.Finish()
+	return a.finish(upload, nil)
+}
+
+// findLines gives the name of the range's JSON Lines, and reports whether an
+// earlier attempt stored them elsewhere or with another compression.
+func (a *attempt) findLines() (name string, stored bool, err error) {
+	if name, err = a.nameOfLines(); err != nil {
+		return "", false, err
+	}
+	for _, p := range append(a.earlier(), a.place) {
+		for _, extension := range [...]string{"", ".gz", ".zst"} {
+			if p == a.place && a.config.Format == formatLines && extension == extensionOf(a.config.Compression) {
+				continue // the upload looks there
+			}
+			if stored, err = a.has(p.object(name+extension), markOf(a.Delivery)); stored || err != nil {
+				return name, stored, err
+			}
+		}
+	}
+	return name, false, nil
 }
 
 func extensionOf(compression string) string {
 	return map[string]string{"gzip": ".gz", "zstd": ".zst"}[compression]
 }
 
-// name files the object by its first event's date. The folder is not called
+// nameOfLines files the object by its first event's date. The folder is not called
 // date=, which readers would take for the date of every line.
-func (l lines) name(d *connectors.Delivery) (string, error) {
+func (a *attempt) nameOfLines() (string, error) {
 	var first time.Time
-	err := d.Each(func(s event.Slice) error {
+	err := a.Each(func(s event.Slice) error {
 		for e := range s.Events() {
 			first = time.Unix(0, e.Time)
 			return io.EOF
@@ -138,12 +128,12 @@ func (l lines) name(d *connectors.Delivery) (string, error) {
 	if first.IsZero() {
 		return "", err
 	}
-	return first.UTC().Format(time.DateOnly) + "/" + columnar.Stem(d.Token) + "0.jsonl", nil
+	return first.UTC().Format(time.DateOnly) + "/" + columnar.Stem(a.Token) + "0.jsonl", nil
 }
 
-func (l lines) write(ctx context.Context, to io.Writer, d *connectors.Delivery) (err error) {
+func (a *attempt) writeLines(to io.Writer) (err error) {
 	var compressor io.WriteCloser
-	switch l.compression {
+	switch a.config.Compression {
 	case "gzip":
 		compressor = gzip.NewWriter(to)
 	case "zstd":
@@ -155,12 +145,12 @@ func (l lines) write(ctx context.Context, to io.Writer, d *connectors.Delivery) 
 	if compressor != nil {
 		to = compressor
 	}
-	err = codec.EachChunk(l.encoder, d, 0, func(chunk []byte, _ int) error {
+	err = codec.EachChunk(a.encoder, a.Delivery, 0, func(chunk []byte, _ int) error {
 		if _, err := to.Write(chunk); err != nil {
 			return err
 		}
-		d.Progress()
-		return ctx.Err()
+		a.Progress()
+		return a.ctx.Err()
 	})
 	if err != nil || compressor == nil {
 		return err

@@ -74,8 +74,9 @@ func (c *Config) Settings() *policy.Sending {
 // Traits makes the sink Serial, since each range starts from the schema of the last.
 func (c *Config) Traits() connectors.SinkTraits {
 	return connectors.SinkTraits{
-		Serial: true, Pinned: true, ExactlyOnce: true, Ordered: columnar.SchemaOrder,
-		Claims: "the folder " + filepath.Clean(string(c.Dir)), Leaves: connectors.ParquetFiles,
+		Local: true, Serial: true, Pinned: true, ExactlyOnce: true,
+		Ordered: "a batch that is written again gives the same files only if no other has changed the schema since",
+		Claims:  "the folder " + filepath.Clean(string(c.Dir)), Leaves: connectors.ParquetFiles,
 	}
 }
 

@@ -21,9 +21,6 @@ type Memory interface {
 
 const memoryVersion = 1
 
-// SchemaOrder is the SinkTraits.Ordered of a sink that writes Parquet.
-const SchemaOrder = "a batch that is written again gives the same files only if no other has changed the schema since"
-
 // ErrStoredSchema is in the error of an Encode whose Memory gave something else.
 var ErrStoredSchema = errors.New("the stored schema cannot be read")
 

@@ -76,6 +76,17 @@ func Deliver(r event.Range) *connectors.Delivery {
 	return d
 }
 
+// Position is a sink's place, in memory. A test that gives it to several attempts is their cursor.
+type Position struct{ Saved []byte }
+
+func (p *Position) Load() []byte         { return p.Saved }
+func (p *Position) Keep(position []byte) { p.Saved = position }
+
+func (p *Position) Save(position []byte) error {
+	p.Saved = position
+	return nil
+}
+
 // Outcome is what a sink said of an attempt, besides its error.
 type Outcome struct {
 	mu sync.Mutex
@@ -89,7 +100,7 @@ type Outcome struct {
 func Observe(r event.Range) (*connectors.Delivery, *Outcome) {
 	o := &Outcome{Refused: map[int]error{}, Lost: map[connectors.Loss]int{}}
 	return &connectors.Delivery{
-		Range: r, Progress: func() {},
+		Range: r, Progress: func() {}, Position: new(Position),
 		Token: fmt.Sprintf("gw-1/data/out/%s-%d/0", r.First(), r.First().Plus(r.Len()).Offset),
 		Refuse: func(i, j int, cause error) {
 			o.mu.Lock()
