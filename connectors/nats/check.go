@@ -11,6 +11,7 @@ import (
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/codec"
+	"github.com/outfall/outfall/connectors/natsconn"
 	"github.com/outfall/outfall/streams/event"
 )
 
@@ -20,7 +21,7 @@ func (c *SinkConfig) Check(ctx context.Context, env connectors.Env) connectors.F
 	if err != nil {
 		return diagnose(err)
 	}
-	defer p.close()
+	defer p.Drop()
 	info, err := p.findStream(ctx, c.Stream, c.filter(env))
 	switch {
 	case errors.Is(err, nats.ErrPermissionViolation):
@@ -52,11 +53,11 @@ func (c *SinkConfig) filter(env connectors.Env) string {
 // Check logs in, and looks for the stream and the consumer. It creates no
 // consumer and joins no queue group, which would take messages from a node.
 func (c *SourceConfig) Check(ctx context.Context, env connectors.Env) connectors.Finding {
-	l, err := c.connect(ctx, env)
+	l, err := connect(ctx, &c.Server, env)
 	if err != nil {
 		return diagnose(err)
 	}
-	defer l.close()
+	defer l.Drop()
 	if c.Stream == "" {
 		return c.checkSubjects(ctx, l)
 	}
@@ -77,7 +78,7 @@ func (c *SourceConfig) checkSubjects(ctx context.Context, l *link) connectors.Fi
 			return diagnose(err)
 		}
 	}
-	switch err := l.subscribed(ctx); {
+	switch err := l.Subscribed(ctx); {
 	case errors.Is(err, nats.ErrPermissionViolation) && c.QueueGroup != "":
 		return connectors.Doubt("logged in, but this user may subscribe only in a queue group, if at all: " + err.Error())
 	case err != nil:
@@ -88,7 +89,7 @@ func (c *SourceConfig) checkSubjects(ctx context.Context, l *link) connectors.Fi
 
 func diagnose(err error) connectors.Finding {
 	switch finding := connectors.Diagnose(err); {
-	case isLoginError(err), errors.Is(err, nats.ErrPermissionViolation):
+	case natsconn.IsLoginError(err), errors.Is(err, nats.ErrPermissionViolation):
 		finding.Cause = connectors.CauseCredentials
 		return finding
 	case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, errOtherSubjects), errors.Is(err, nats.ErrNoResponders):

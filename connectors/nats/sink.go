@@ -10,6 +10,7 @@ import (
 	"github.com/outfall/outfall/connectors/codec"
 	"github.com/outfall/outfall/connectors/conf"
 	"github.com/outfall/outfall/connectors/internal/envelope"
+	"github.com/outfall/outfall/connectors/natsconn"
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/streams/event"
 )
@@ -25,7 +26,7 @@ var SinkKind = connectors.SinkKind{
 // SinkConfig holds the keys of the nats sink.
 type SinkConfig struct {
 	policy.Sending
-	Server
+	natsconn.Server
 	envelope.Keys
 	Subject    codec.Template      `key:"subject" required:"true" doc:"Each message's subject; a template."`
 	Stream     string              `key:"stream" doc:"The JetStream stream that must store the messages. The default is whichever takes the subject."`
@@ -44,10 +45,10 @@ func (c *SinkConfig) SetDefaults() {
 
 // Validate checks the subject and the stream's name.
 func (c *SinkConfig) Validate(r conf.Report) {
-	if err := checkSubject(string(c.Subject.Bind(codec.Scope{}, appendToken).Append(nil, new(event.Event))), false); err != nil {
+	if err := natsconn.CheckSubject(string(c.Subject.Bind(codec.Scope{}, appendToken).Append(nil, new(event.Event))), false); err != nil {
 		r.Error("subject", err.Error(), "write a subject like telemetry.{node}")
 	}
-	validateName(r, "stream", c.Stream)
+	natsconn.ValidateName(r, "stream", c.Stream)
 }
 
 // Traits makes the sink serial: it pipelines within one send, in order.
@@ -86,21 +87,21 @@ func (s *sink) Send(ctx context.Context, d *connectors.Delivery) error {
 		}
 		d.Progress()
 	}
-	unwatch := context.AfterFunc(ctx, s.out.cut)
+	unwatch := context.AfterFunc(ctx, s.out.Cut)
 	a := attempt{sink: s, delivery: d, tracker: envelope.Track(d), settled: make([]bool, d.Len())}
 	err := errResend
 	for errors.Is(err, errResend) {
 		err = a.pass(ctx)
 	}
 	result := a.tracker.Finish(err)
-	if !unwatch() || s.out.abandoned || s.out.denials.Load() > 0 {
+	if !unwatch() || s.out.abandoned || s.out.Denials.Load() > 0 {
 		s.disconnect()
 	}
 	return result
 }
 
 func (s *sink) disconnect() {
-	s.out.close()
+	s.out.Drop()
 	s.out = nil
 	s.chain.reset()
 }
@@ -165,7 +166,7 @@ func (a *attempt) publish(e *event.Event, index int, verbatim bool) (err error) 
 		}
 		record = a.record
 	}
-	if err = a.out.publish(e, record, index, a.chain.expected(len(a.out.burst))); isTooLarge(err) {
+	if err = a.out.publish(e, record, index, a.chain.expected(len(a.out.burst)), a.delivery.Generation); isTooLarge(err) {
 		a.settle(index, err)
 		return nil
 	}
@@ -234,7 +235,7 @@ func (a *attempt) explain(ctx context.Context, failure error) error {
 	if _, err = a.out.findStream(limited, a.config.Stream, subject); err == nil {
 		return fmt.Errorf("%s: %w; the stream may be changing its leader", subject, failure)
 	}
-	if a.out.denials.Load() > 0 && errors.Is(failure, errUnanswered) {
+	if a.out.Denials.Load() > 0 && errors.Is(failure, errUnanswered) {
 		return fmt.Errorf("%s: %w", subject, failure) // a user who may only publish learns no more
 	}
 	return fmt.Errorf("%s: %w: %w", subject, failure, err)

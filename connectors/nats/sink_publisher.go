@@ -15,6 +15,7 @@ import (
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/codec"
 	"github.com/outfall/outfall/connectors/internal/envelope"
+	"github.com/outfall/outfall/connectors/natsconn"
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/streams/event"
 )
@@ -57,7 +58,7 @@ type message struct {
 func (m *message) outOfTurn() bool { return errors.Is(m.err, errResend) }
 
 func (c *SinkConfig) newPublisher(ctx context.Context, env connectors.Env) (*publisher, error) {
-	l, err := c.connect(ctx, env)
+	l, err := connect(ctx, &c.Server, env)
 	if err != nil {
 		return nil, err
 	}
@@ -68,10 +69,10 @@ func (c *SinkConfig) newPublisher(ctx context.Context, env connectors.Env) (*pub
 		idSuffix: "/" + string(appendToken(nil, env.ID)), stream: c.Stream, msg: nats.Msg{Header: nats.Header{}},
 	}
 	if _, err = l.ChanSubscribe(p.inbox+"*", p.answers); err == nil {
-		err = l.subscribed(ctx)
+		err = l.Subscribed(ctx)
 	}
 	if err != nil {
-		l.close()
+		l.Drop()
 		return nil, err
 	}
 	return p, nil
@@ -83,9 +84,9 @@ func scopeOf(env connectors.Env) codec.Scope {
 
 // publish adds an event to the burst. follow is the stream's sequence that it
 // must follow, or 0. After a TooLarge error the burst can go on.
-func (p *publisher) publish(e *event.Event, record []byte, index int, follow uint64) error {
-	if p.subject = p.subjects.Append(p.subject[:0], e); len(p.subject) > maxSubjectBytes {
-		return policy.Fail(policy.TooLarge, fmt.Errorf("the subject takes %d bytes, and the most is %d", len(p.subject), maxSubjectBytes))
+func (p *publisher) publish(e *event.Event, record []byte, index int, follow, generation uint64) error {
+	if p.subject = p.subjects.Append(p.subject[:0], e); len(p.subject) > natsconn.MaxSubjectBytes {
+		return policy.Fail(policy.TooLarge, fmt.Errorf("the subject takes %d bytes, and the most is %d", len(p.subject), natsconn.MaxSubjectBytes))
 	}
 	p.reply = strconv.AppendUint(append(p.reply[:0], p.inbox...), p.first+uint64(len(p.burst)), 36)
 	p.msg.Subject, p.msg.Reply, p.msg.Data = view(p.subject), view(p.reply), record
@@ -93,6 +94,9 @@ func (p *publisher) publish(e *event.Event, record []byte, index int, follow uin
 	clear(p.msg.Header)
 	p.values = p.values[:0]
 	p.id = append(e.ID.Append(p.id[:0]), p.idSuffix...)
+	if generation > 0 { // or the stream would drop what a rewind sends again
+		p.id = strconv.AppendUint(append(p.id, '/'), generation, 10)
+	}
 	p.setHeader(jetstream.MsgIDHeader, view(p.id))
 	if p.stream != "" {
 		p.setHeader(jetstream.ExpectedStreamHeader, p.stream)
@@ -114,7 +118,7 @@ func (p *publisher) publish(e *event.Event, record []byte, index int, follow uin
 			fmt.Errorf("a message of %d bytes and its headers exceed the server's max_payload of %d", size, p.MaxPayload()))
 	case err != nil:
 		p.abandoned = true
-		p.cut()
+		p.Cut()
 		return fmt.Errorf("publishing to NATS: %w", err)
 	}
 	p.burst = append(p.burst, message{index: index})
@@ -145,8 +149,8 @@ func (p *publisher) await(ctx context.Context, patience time.Duration, progress 
 	defer quiet.Stop()
 	// The server answers a publish that it does not permit with a denial alone.
 	for left, before, flushed := len(p.burst), len(p.burst), false; ; {
-		if left -= p.takeAnswers(); left <= int(p.denials.Load()) {
-			if denial := p.denial.Load(); denial != nil {
+		if left -= p.takeAnswers(); left <= int(p.Denials.Load()) {
+			if denial := p.Denial.Load(); denial != nil {
 				return *denial
 			}
 			return nil
@@ -161,20 +165,20 @@ func (p *publisher) await(ctx context.Context, patience time.Duration, progress 
 			if p.take(answer) {
 				left--
 			}
-		case <-p.denied:
+		case <-p.Denied:
 		case <-quiet.C:
 			if flushed {
 				return errUnanswered
 			}
-			if err := p.roundTrip(ctx); err != nil {
+			if err := p.RoundTrip(ctx); err != nil {
 				p.takeAnswers()
 				return err
 			}
 			quiet.Reset(patience)
 			flushed = true
-		case <-p.alive.Done():
+		case <-p.Alive.Done():
 			p.takeAnswers()
-			return context.Cause(p.alive)
+			return context.Cause(p.Alive)
 		case <-ctx.Done():
 			p.takeAnswers()
 			return context.Cause(ctx)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/internal/sinktest"
+	"github.com/outfall/outfall/connectors/natsconn"
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/streams/event"
 	"github.com/outfall/outfall/tests/brokers"
@@ -86,10 +87,24 @@ func TestAnyValueIsOneTokenOfText(t *testing.T) {
 	property.Check(t, 1000, func(t *rapid.T) {
 		value := rapid.OneOf(rapid.StringN(1, 20, -1), rapid.Map(rapid.SliceOfN(rapid.Byte(), 1, 20), func(b []byte) string { return string(b) })).Draw(t, "value")
 		token := string(appendToken(nil, value))
-		if back, err := url.PathUnescape(token); err != nil || back != value || checkSubject(token, false) != nil || strings.ContainsAny(token, ".$") {
+		if back, err := url.PathUnescape(token); err != nil || back != value || natsconn.CheckSubject(token, false) != nil || strings.ContainsAny(token, ".$") {
 			t.Fatalf("%q became %q", value, token)
 		}
 	})
+}
+
+func TestARewindIsNoRepeat(t *testing.T) {
+	n := brokers.NewNATS(t).Start().SetStream(events())
+	sink, _ := startSink(t, n, "subject: events.a")
+	r, lines := sinktest.Lines(0, 3)
+	for _, generation := range []uint64{0, 1, 1} {
+		d := sinktest.Deliver(r)
+		d.Generation = generation
+		rig.Must(t, sink.Send(t.Context(), d))
+	}
+	if got := stored(n); got != lines+lines {
+		t.Errorf("the stream holds:\n%s", got)
+	}
 }
 
 func TestRepeatsAreStoredOnceButAnotherSinksAreNot(t *testing.T) {

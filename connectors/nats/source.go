@@ -15,6 +15,7 @@ import (
 	"github.com/outfall/outfall/connectors/conf"
 	"github.com/outfall/outfall/connectors/internal/envelope"
 	"github.com/outfall/outfall/connectors/internal/inbox"
+	"github.com/outfall/outfall/connectors/natsconn"
 	"github.com/outfall/outfall/policy"
 )
 
@@ -27,11 +28,11 @@ var SourceKind = connectors.SourceKind{
 
 // SourceConfig holds the keys of the nats source.
 type SourceConfig struct {
-	Server
+	natsconn.Server
 	Stream     string              `key:"stream" doc:"The JetStream stream to read. Without it the source subscribes to core subjects, and loses what it cannot take."`
 	Subjects   []string            `key:"subjects" doc:"The subjects to take, with the wildcards * and >. With stream the default is all of the stream's."`
 	Consumer   string              `key:"consumer" doc:"With stream: the durable consumer, which is created if need be. Nodes that name the same one share its messages. The default is <node>-<connector>."`
-	StartFrom  string              `key:"start_from" enum:"beginning,end" doc:"With stream: where a consumer starts when it is created. The default is beginning."`
+	StartFrom  string              `key:"start_from" enum:"earliest,latest,beginning,end" doc:"With stream: where a consumer starts when it is created. The default is earliest; beginning and end mean the same two."`
 	AckWait    policy.Duration     `key:"ack_wait" min:"1s" doc:"With stream: how long the server waits before it hands out a message again. The default is 30s."`
 	QueueGroup string              `key:"queue_group" doc:"Without stream: nodes that name the same group share the messages."`
 	Decoder    codec.DecoderConfig `key:"decoder" doc:"How a message becomes events."`
@@ -39,10 +40,10 @@ type SourceConfig struct {
 
 // Validate checks that the keys describe one way to read.
 func (c *SourceConfig) Validate(r conf.Report) {
-	validateName(r, "stream", c.Stream)
-	validateName(r, "consumer", c.Consumer)
+	natsconn.ValidateName(r, "stream", c.Stream)
+	natsconn.ValidateName(r, "consumer", c.Consumer)
 	for i, subject := range c.Subjects {
-		if err := checkSubject(subject, true); err != nil {
+		if err := natsconn.CheckSubject(subject, true); err != nil {
 			r.Error("subjects", subject+": "+err.Error(), "write a subject like telemetry.*.temperature or telemetry.>")
 		} else if j := slices.IndexFunc(c.Subjects[:i], func(other string) bool { return overlap(other, subject) }); j >= 0 {
 			r.Error("subjects", c.Subjects[j]+" and "+subject+" match the same messages", "keep the wider one")
@@ -57,7 +58,7 @@ func (c *SourceConfig) Validate(r conf.Report) {
 	case c.Consumer != "" || c.StartFrom != "" || c.AckWait != 0 || c.Domain != "":
 		r.Error("", "consumer, start_from, ack_wait and domain are for JetStream", "add stream, or remove them")
 	case c.QueueGroup != "":
-		if err := checkSubject(c.QueueGroup, false); err != nil {
+		if err := natsconn.CheckSubject(c.QueueGroup, false); err != nil {
 			r.Error("queue_group", "a queue group is named like a subject, and "+err.Error(), "write a name like gateways")
 		}
 	}
@@ -94,16 +95,16 @@ func (s *source) Run(ctx context.Context, out connectors.Publisher) error {
 }
 
 func (s *source) run(ctx context.Context, out connectors.Publisher) error {
-	l, err := s.config.connect(ctx, s.env)
+	l, err := connect(ctx, &s.config.Server, s.env)
 	if err != nil {
 		return err
 	}
-	defer l.close()
+	defer l.Drop()
 	defer context.AfterFunc(ctx, func() {
 		select {
 		case <-time.After(stopWait):
-			l.cut()
-		case <-l.alive.Done():
+			l.Cut()
+		case <-l.Alive.Done():
 		}
 	})()
 	if s.config.Stream == "" {
@@ -115,7 +116,7 @@ func (s *source) run(ctx context.Context, out connectors.Publisher) error {
 // drain unsubscribes, and waits a short while for the handlers to take what was
 // already on its way.
 func (l *link) drain(subscriptions ...*nats.Subscription) {
-	limit, cancel := context.WithTimeout(l.alive, drainWait)
+	limit, cancel := context.WithTimeout(l.Alive, drainWait)
 	defer cancel()
 	var closed []<-chan nats.SubStatus
 	for _, subscription := range subscriptions {

@@ -39,8 +39,8 @@ func appendName(dst []byte, value string) []byte {
 
 // findConsumer gives nil if the stream is there and the consumer is not.
 func (c *SourceConfig) findConsumer(ctx context.Context, l *link, name string) (info *jetstream.ConsumerInfo, err error) {
-	err = l.ask(ctx, func(ctx context.Context) error {
-		consumer, err := l.js.Consumer(ctx, c.Stream, name)
+	err = l.Ask(ctx, func(ctx context.Context) error {
+		consumer, err := l.JS.Consumer(ctx, c.Stream, name)
 		switch {
 		case errors.Is(err, jetstream.ErrConsumerNotFound):
 			return nil
@@ -93,7 +93,7 @@ func (s *source) openConsumer(ctx context.Context, l *link) (*jetstream.Consumer
 	// Each node bounds what it holds, and one that is stuck must not stop the others.
 	wanted := jetstream.ConsumerConfig{Durable: name, Description: ownDescription, AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: -1}
 	switch {
-	case info == nil && c.StartFrom == "end":
+	case info == nil && (c.StartFrom == "latest" || c.StartFrom == "end"):
 		wanted.DeliverPolicy = jetstream.DeliverNewPolicy
 	case info == nil:
 	case info.Config.Description != ownDescription || c.filtersAs(&info.Config) && info.Config.AckWait == ackWait:
@@ -108,38 +108,17 @@ func (s *source) openConsumer(ctx context.Context, l *link) (*jetstream.Consumer
 	if len(c.Subjects) == 1 { // the form that permissions can name, and older servers take
 		wanted.FilterSubject, wanted.FilterSubjects = c.Subjects[0], nil
 	}
-	err = l.ask(ctx, func(ctx context.Context) error {
-		consumer, err := l.js.CreateOrUpdateConsumer(ctx, c.Stream, wanted)
+	return c.setUp(ctx, l, wanted)
+}
+
+func (c *SourceConfig) setUp(ctx context.Context, l *link, wanted jetstream.ConsumerConfig) (info *jetstream.ConsumerInfo, err error) {
+	err = l.Ask(ctx, func(ctx context.Context) error {
+		consumer, err := l.JS.CreateOrUpdateConsumer(ctx, c.Stream, wanted)
 		if err != nil {
-			return fmt.Errorf("setting up the consumer %s of the stream %s: %w", name, c.Stream, err)
+			return fmt.Errorf("setting up the consumer %s of the stream %s: %w", wanted.Durable, c.Stream, err)
 		}
 		info = consumer.CachedInfo()
 		return nil
 	})
 	return info, err
-}
-
-// awaitEarlier waits until the messages that are out now are acknowledged or
-// due again. The server hands out new messages meanwhile to whoever asks, so
-// they would overtake those that this node held when it crashed. Those of
-// another node that is alive are acknowledged in a moment.
-func (s *source) awaitEarlier(ctx context.Context, l *link, info *jetstream.ConsumerInfo) error {
-	const slack = 500 * time.Millisecond // for the server's timer
-	out, due := info.Delivered.Stream, time.Now().Add(info.Config.AckWait+slack)
-	for pause := 20 * time.Millisecond; info != nil && info.NumAckPending > 0 && info.AckFloor.Stream < out && time.Now().Before(due); pause *= 2 {
-		if pause > time.Second {
-			s.env.Log.Info("waiting for the server to offer unacknowledged messages again, to keep their order",
-				"messages", info.NumAckPending, "at_most", time.Until(due).Round(time.Second))
-		}
-		select {
-		case <-time.After(min(pause, time.Until(due))):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		var err error
-		if info, err = s.config.findConsumer(ctx, l, info.Name); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/internal/inbox"
+	"github.com/outfall/outfall/connectors/natsconn"
 )
 
 const (
@@ -44,14 +45,14 @@ func (s *source) listen(ctx context.Context, l *link, out connectors.Publisher) 
 			return err
 		}
 		share := len(s.config.Subjects)
-		if err := subscription.SetPendingLimits(max(waitingMessages/share, 1), max(waitingBytes/share, int(l.MaxPayload())+maxSubjectBytes*2)); err != nil {
+		if err := subscription.SetPendingLimits(max(waitingMessages/share, 1), max(waitingBytes/share, int(l.MaxPayload())+natsconn.MaxSubjectBytes*2)); err != nil {
 			return err
 		}
 		subscriptions = append(subscriptions, subscription)
 	}
 	s.env.Connected()
 
-	watched, release := l.watch(ctx)
+	watched, release := l.Watch(ctx)
 	defer release()
 	stored, done := 0, make(chan error, 1)
 	go func() {
@@ -65,7 +66,7 @@ func (s *source) listen(ctx context.Context, l *link, out connectors.Publisher) 
 	l.drain(subscriptions...)
 	stopStoring()
 	err := <-done
-	l.close()
+	l.Drop()
 	// The connection carries nothing else, so this covers every way to lose one.
 	if lost := int(l.Stats().InMsgs) - stored - counted; lost > 0 {
 		out.Dropped("overflow", lost)

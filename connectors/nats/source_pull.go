@@ -17,6 +17,7 @@ import (
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/internal/inbox"
+	"github.com/outfall/outfall/connectors/natsconn"
 	"github.com/outfall/outfall/policy"
 )
 
@@ -76,17 +77,17 @@ func (s *source) consume(ctx context.Context, l *link, out connectors.Publisher)
 	}
 	p := s.newPuller(l, info, out)
 	// Once the connection is gone nothing can be acknowledged, so storing more would only repeat it.
-	storing, stopStoring := context.WithCancel(l.alive)
+	storing, stopStoring := context.WithCancel(l.Alive)
 	defer stopStoring()
 	subscription, err := l.Subscribe(p.inbox, func(m *nats.Msg) { p.handle(storing, m) })
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(subscription.SetPendingLimits(-1, -1), l.subscribed(ctx)); err != nil {
+	if err := errors.Join(subscription.SetPendingLimits(-1, -1), l.Subscribed(ctx)); err != nil {
 		return err
 	}
 
-	watched, release := l.watch(ctx)
+	watched, release := l.Watch(ctx)
 	defer release()
 	pulling, stopPulling := context.WithCancelCause(watched)
 	defer stopPulling(nil)
@@ -96,7 +97,7 @@ func (s *source) consume(ctx context.Context, l *link, out connectors.Publisher)
 	l.drain(subscription)
 	stopStoring()
 	pumping.Wait()
-	confirming, cancel := context.WithTimeout(l.alive, stopWait-lingerWait-drainWait)
+	confirming, cancel := context.WithTimeout(l.Alive, stopWait-lingerWait-drainWait)
 	defer cancel()
 	_ = p.confirm(confirming) // without it the last messages are only sent again
 	return err
@@ -159,7 +160,7 @@ func (p *puller) awaitStored(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
-	limited, cancel := context.WithTimeout(ctx, roundTripWait)
+	limited, cancel := context.WithTimeout(ctx, natsconn.RoundTripWait)
 	defer cancel()
 	return p.confirm(limited)
 }
@@ -199,7 +200,7 @@ func (p *puller) pull(ctx context.Context, request pull) pullEnd {
 		case flushed:
 			return pullEnd{err: errors.New("the consumer did not answer a pull; it may have changed its leader")}
 		default:
-			if err := p.roundTrip(ctx); err != nil {
+			if err := p.RoundTrip(ctx); err != nil {
 				return pullEnd{err: err}
 			}
 			flushed = true

@@ -175,16 +175,25 @@ func TestFullLogCausesNoAcknowledgementAndNoRedelivery(t *testing.T) {
 	rig.Await(t, "every message is acknowledged", func() bool { return consumerInfo(t, js).NumAckPending == 0 })
 }
 
+// Were the start to wait out ack_wait, the test would time out.
 func TestUnacknowledgedMessagesComeFirstAfterARestart(t *testing.T) {
 	t.Parallel()
-	n := brokers.NewNATS(t).Start().SetStream(events())
-	js := n.Connect()
-	publishNumbers(t, js, "events.a", 0, 100)
-	r := startFullSource(t, n, "stream: EVENTS, ack_wait: 2s")
-	rig.Await(t, "the source waits for room", func() bool { return r.waiting.Load() > 0 })
-	r.stop()
-	publishNumbers(t, js, "events.a", 100, 200)
-	startSource(t, n, "stream: EVENTS, ack_wait: 2s").wantNumbers(200)
+	for name, keys := range map[string]string{"own": "stream: EVENTS, ack_wait: 1h", "named": "stream: EVENTS, ack_wait: 1h, consumer: gw-1-out"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := brokers.NewNATS(t).Start().SetStream(events())
+			js := n.Connect()
+			publishNumbers(t, js, "events.a", 0, 100)
+			r := startFullSource(t, n, keys)
+			rig.Await(t, "the source waits for room", func() bool { return r.waiting.Load() > 0 })
+			r.stop()
+			publishNumbers(t, js, "events.a", 100, 200)
+			startSource(t, n, keys).wantNumbers(200)
+			if left := consumerInfo(t, js).Config.AckWait; left != time.Hour {
+				t.Errorf("the consumer is left with an ack_wait of %v", left)
+			}
+		})
+	}
 }
 
 // Pulls end by count, by bytes, and by a message that is larger than any pull.

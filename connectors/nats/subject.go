@@ -1,38 +1,10 @@
 package nats
 
 import (
-	"errors"
-	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 )
-
-// maxSubjectBytes leaves room for the rest of a publish in the server's
-// default max_control_line of 4096. A longer line would end the connection.
-const maxSubjectBytes = 3840
-
-// checkSubject says what is wrong with a subject, or with a filter.
-func checkSubject(subject string, isFilter bool) error {
-	if len(subject) > maxSubjectBytes {
-		return fmt.Errorf("a subject is at most %d bytes", maxSubjectBytes)
-	}
-	if strings.ContainsFunc(subject, func(c rune) bool { return unicode.IsSpace(c) || unicode.IsControl(c) }) {
-		return errors.New("a subject cannot hold white space or control characters")
-	}
-	tokens := strings.Split(subject, ".")
-	for i, token := range tokens {
-		switch {
-		case token == "":
-			return errors.New("a subject cannot be empty, start or end with a dot, or hold two in a row")
-		case !isFilter && (token == "*" || token == ">"):
-			return errors.New("this subject cannot hold a wildcard")
-		case token == ">" && i < len(tokens)-1:
-			return errors.New("the wildcard > can only come last")
-		}
-	}
-	return nil
-}
 
 // appendToken is the codec.Escape of a subject. A value stays within one token,
 // is no wildcard, and cannot spell a system subject, which starts with $.

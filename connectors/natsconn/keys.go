@@ -1,8 +1,11 @@
-package nats
+package natsconn
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/nats-io/nkeys"
 
@@ -56,8 +59,8 @@ func (s *Server) Validate(r conf.Report) {
 			r.Error("credentials", err.Error(), "name a readable .creds file")
 		}
 	}
-	validateName(r, "domain", s.Domain)
-	if err := checkSubject(s.InboxPrefix, false); err != nil {
+	ValidateName(r, "domain", s.Domain)
+	if err := CheckSubject(s.InboxPrefix, false); err != nil {
 		r.Error("inbox_prefix", err.Error(), "write a subject like _INBOX_gateways")
 	}
 	s.validateURLs(r, inURL || s.Password.IsSet() || s.Token.IsSet())
@@ -82,10 +85,36 @@ func (s *Server) validateURLs(r conf.Report, sendsSecret bool) {
 	}
 }
 
-// validateName checks the name of a stream, a consumer or a domain, each of
+// ValidateName checks the name of a stream, a consumer or a domain, each of
 // which becomes one token of a subject.
-func validateName(r conf.Report, key, name string) {
+func ValidateName(r conf.Report, key, name string) {
 	if len(name) > 255 || strings.ContainsFunc(name, func(c rune) bool { return c <= ' ' || strings.ContainsRune(".*>/\\\x7f", c) }) {
 		r.Error(key, "this is not a name that NATS takes", "use at most 255 bytes, and no white space or any of . * > / \\")
 	}
+}
+
+// MaxSubjectBytes leaves room for the rest of a publish in the server's
+// default max_control_line of 4096. A longer line would end the connection.
+const MaxSubjectBytes = 3840
+
+// CheckSubject says what is wrong with a subject, or with a filter.
+func CheckSubject(subject string, isFilter bool) error {
+	if len(subject) > MaxSubjectBytes {
+		return fmt.Errorf("a subject is at most %d bytes", MaxSubjectBytes)
+	}
+	if strings.ContainsFunc(subject, func(c rune) bool { return unicode.IsSpace(c) || unicode.IsControl(c) }) {
+		return errors.New("a subject cannot hold white space or control characters")
+	}
+	tokens := strings.Split(subject, ".")
+	for i, token := range tokens {
+		switch {
+		case token == "":
+			return errors.New("a subject cannot be empty, start or end with a dot, or hold two in a row")
+		case !isFilter && (token == "*" || token == ">"):
+			return errors.New("this subject cannot hold a wildcard")
+		case token == ">" && i < len(tokens)-1:
+			return errors.New("the wildcard > can only come last")
+		}
+	}
+	return nil
 }
