@@ -105,6 +105,13 @@ var complaints = [...]struct {
 	class policy.Class
 	hint  string
 }{
+	// It comes first since Loki quotes the value bare, and that may hold any text.
+	{"has label value too long", policy.Refused, ""},
+	{"has label name too long", policy.Blocked, "shorten it, or raise Loki's max_label_name_length"},
+	{"too many structured metadata labels", policy.Blocked, "set structured_metadata: false"},
+	// Loki answers 400 when it gives up reading a body, as on a slow link.
+	{"i/o timeout", policy.Passing, "the link is too slow for the batch; lower batch_size"},
+	{"unexpected eof", policy.Passing, ""},
 	{"no org id", policy.Blocked, "set tenant"},
 	{"multiple org ids", policy.Blocked, "name one tenant"},
 	{"structured metadata, but this feature is disallowed", policy.Blocked, "set structured_metadata: false"},

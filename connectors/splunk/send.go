@@ -35,9 +35,10 @@ type sender struct {
 }
 
 func (s *sender) send(a *httpsink.Attempt) error {
+	required := s.config.IndexerAck != nil && *s.config.IndexerAck
 	// Asked first, since a collector without acknowledgements would index the
 	// events anew on each attempt.
-	if s.config.IndexerAck && !s.acknowledges.Load() {
+	if required && !s.acknowledges.Load() {
 		if _, err := indexed(a, unusedID); err != nil {
 			return err
 		}
@@ -48,11 +49,11 @@ func (s *sender) send(a *httpsink.Attempt) error {
 		return err
 	}
 	switch id := answerOf(reply).AckID; {
-	case id != nil && s.config.IndexerAck:
+	case id != nil && (required || s.config.IndexerAck == nil):
 		return s.await(a, strconv.FormatUint(*id, 10))
 	case id != nil:
-		s.log.Warn("the token has indexer acknowledgement on; set indexer_ack, or the collector will fill with unread acknowledgements")
-	case s.config.IndexerAck:
+		s.log.Warn("the token has indexer acknowledgement on; remove indexer_ack: false, or the collector will fill with unread acknowledgements")
+	case required:
 		s.acknowledges.Store(false)
 		return errNoAck
 	}
@@ -73,7 +74,7 @@ func (s *sender) await(a *httpsink.Attempt, id string) error {
 			return err
 		}
 		if time.Since(began) >= limit {
-			return fmt.Errorf("the indexers did not acknowledge the events in %s", limit)
+			return fmt.Errorf("the indexers did not acknowledge the events in %s; a load balancer must keep a channel on one collector, or else set indexer_ack: false", limit)
 		}
 	}
 }

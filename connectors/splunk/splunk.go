@@ -39,7 +39,7 @@ type Config struct {
 	Source      *codec.Template        `key:"source" doc:"The source, as a template. The default is the event's topic, or else the token's."`
 	Host        *codec.Template        `key:"host" doc:"The host, as a template. The default is the node's id."`
 	EventID     bool                   `key:"event_id" doc:"Send each event's id as the indexed field event_id, by which repeats can be found."`
-	IndexerAck  bool                   `key:"indexer_ack" doc:"Count events as delivered only once they are indexed. The token must have indexer acknowledgement on."`
+	IndexerAck  *bool                  `key:"indexer_ack" doc:"Count events as delivered only once they are indexed. The default is to do so if the token has indexer acknowledgement on; true insists on that."`
 	AckTimeout  policy.Duration        `key:"ack_timeout" min:"1ms" doc:"How long to wait for the indexers before the events are sent again."`
 	Headers     map[string]conf.Secret `key:"headers" doc:"Headers for every request."`
 	Compression string                 `key:"compression" enum:"none,gzip" doc:"How the body is compressed."`

@@ -107,6 +107,12 @@ func TestIndexerAcknowledgement(t *testing.T) {
 	if err := c.send(t, "", "indexer_ack: true", sinktest.JSON(`{"n":1}`)); err != nil || len(c.requests) != 3 {
 		t.Errorf("a new channel and a filling queue gave %v after %q", err, c.requests)
 	}
+	for keys, requests := range map[string]int{"": 3, "indexer_ack: false": 1} {
+		c = startCollector(t, taken, pending, stored)
+		if err := c.send(t, "", keys, sinktest.JSON(`{"n":1}`)); err != nil || len(c.requests) != requests {
+			t.Errorf("with %q, a token that acknowledges gave %v after %q", keys, err, c.requests)
+		}
+	}
 	for _, bad := range []struct {
 		replies []string
 		class   policy.Class
