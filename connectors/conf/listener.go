@@ -20,15 +20,31 @@ type Listener struct {
 	TLS    *TLS   `key:"tls" doc:"Serve TLS. With ca_cert, senders need client certificates."`
 }
 
+// Socket is Listener for a protocol that has no place for a token. A kind embeds
+// it, and calls Examine.
+type Socket struct {
+	Listen string `key:"listen" doc:"The address to listen on, as host:port. Off loopback, TCP needs tls.ca_cert or auth: none."`
+	Auth   string `key:"auth" enum:"none" doc:"none lets in anyone who can reach an address that is not on loopback."`
+	TLS    *TLS   `key:"tls" doc:"Serve TLS. With ca_cert, senders need client certificates."`
+}
+
+// Examine holds the rule that a socket is never open to a network by accident.
+func (s Socket) Examine(r Report) {
+	(&Listener{Listen: s.Listen, Auth: s.Auth, TLS: s.TLS}).validate(r, "tls.ca_cert")
+}
+
 // Validate holds the rule that a listener is never open to a network by accident.
-func (l *Listener) Validate(r Report) {
+func (l *Listener) Validate(r Report) { l.validate(r, "token", "tls.ca_cert") }
+
+// validate takes the keys with which the kind can tell senders from strangers.
+func (l *Listener) validate(r Report, guards ...string) {
 	l.validateTLS(r)
 	if token := l.Token.Reveal(); token != strings.TrimSpace(token) || strings.ContainsFunc(token, unicode.IsControl) {
 		r.Error("token", "the token has white space at an end or a control character, so no sender could present it", "remove it from the value")
 	}
 	guarded := l.Token.IsSet() || l.TLS.On() && l.TLS.CACert != ""
 	if guarded && l.Auth != "" {
-		r.Error("auth", "auth: none contradicts token and tls.ca_cert", "remove one or the other")
+		r.Error("auth", "auth: none contradicts "+strings.Join(guards, " and "), "remove one or the other")
 	}
 	host, port, err := net.SplitHostPort(l.Listen)
 	if err == nil {
@@ -40,7 +56,7 @@ func (l *Listener) Validate(r Report) {
 	case IsLoopback(host):
 	case !guarded && l.Auth == "":
 		r.Error("listen", fmt.Sprintf("%s is open to other hosts, and nothing authenticates them", l.Listen),
-			"set token, or tls.ca_cert for client certificates, or say auth: none")
+			"set "+strings.Join(guards, ", or ")+" for client certificates, or say auth: none")
 	case l.Token.IsSet() && !l.TLS.On():
 		r.Warn("token", "the token crosses the network in clear", "set tls.cert and tls.key")
 	}

@@ -8,7 +8,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -56,8 +55,7 @@ func (c *Cluster) validate(r conf.Report) {
 		r.Error("brokers", "no broker is named", form)
 	}
 	for i, address := range c.seeds() {
-		host, port, _ := net.SplitHostPort(address)
-		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/@ ") {
+		if _, ok := conf.HostOf(address); !ok {
 			r.Error("brokers", fmt.Sprintf("broker %d is not a host and a port", i+1), form)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/outfall/outfall/connectors/conf"
 	"github.com/outfall/outfall/connectors/internal/grpcio"
 	"github.com/outfall/outfall/connectors/internal/httpsink"
+	"github.com/outfall/outfall/connectors/internal/otlpsink"
 )
 
 // SinkKind declares the otlp_grpc sink.
@@ -25,26 +26,17 @@ var SinkKind = connectors.SinkKind{
 
 // SinkConfig holds the keys of the otlp_grpc sink.
 type SinkConfig struct {
-	Endpoint conf.URL `key:"endpoint" required:"true" doc:"The receiver, such as http://localhost:4317, or https:// for TLS."`
-	httpsink.Client
+	otlpsink.Keys
 	Compression string `key:"compression" enum:"none,gzip" doc:"How each request is compressed."`
-	codec.OTLPKeys
 }
 
-func (c *SinkConfig) SetDefaults() {
-	c.Client.SetDefaults()
-	c.Compression, c.Encoder.Type = httpsink.NoCompression, codec.EncodeOTLP
-}
+func (c *SinkConfig) SetDefaults() { c.Compression = httpsink.NoCompression }
 
 func (c *SinkConfig) Validate(r conf.Report) {
-	(&httpsink.Keys{URL: c.Endpoint, Client: c.Client, Compression: c.Compression}).ValidateAs("endpoint", r)
+	c.Requests(c.Compression).ValidateAs("endpoint", r)
 	if target := c.Endpoint.Reveal(); strings.Trim(target.Path, "/") != "" || target.RawQuery != "" || target.User != nil {
 		r.Error("endpoint", "a gRPC endpoint has no path, query or credentials", "write one like http://localhost:4317, or use otlp_http")
 	}
-}
-
-func (c *SinkConfig) Traits() connectors.SinkTraits {
-	return connectors.SinkTraits{Ordered: c.Ordered()}
 }
 
 func (c *SinkConfig) client(env connectors.Env) *grpcio.Client {
@@ -75,7 +67,7 @@ func (c *SinkConfig) metadata() (pairs []string) {
 }
 
 func (c *SinkConfig) NewSink(env connectors.Env) (connectors.Sink, error) {
-	return &sink{c.client(env), c.NewExporter(env, func(text string) string { return conf.Scrub(text, c) })}, nil
+	return &sink{c.client(env), c.Exporter(env)}, nil
 }
 
 // Check exports a request that holds nothing.

@@ -10,11 +10,11 @@ import (
 	"strings"
 
 	"github.com/outfall/outfall/connectors"
-	"github.com/outfall/outfall/connectors/codec"
 	"github.com/outfall/outfall/connectors/codec/otlp"
 	"github.com/outfall/outfall/connectors/codec/protobuf"
 	"github.com/outfall/outfall/connectors/conf"
 	"github.com/outfall/outfall/connectors/internal/httpsink"
+	"github.com/outfall/outfall/connectors/internal/otlpsink"
 	"github.com/outfall/outfall/policy"
 )
 
@@ -28,23 +28,14 @@ var SinkKind = connectors.SinkKind{
 
 // Config holds the keys of the otlp_http sink.
 type Config struct {
-	Endpoint conf.URL `key:"endpoint" required:"true" doc:"The receiver, such as http://localhost:4318. /v1/logs or /v1/metrics is added to the path."`
-	httpsink.Client
+	otlpsink.Keys
 	Compression string `key:"compression" enum:"none,gzip,zstd" doc:"How the body is compressed. Every receiver takes gzip."`
-	codec.OTLPKeys
 }
 
-func (c *Config) SetDefaults() {
-	c.Client.SetDefaults()
-	c.Compression, c.Encoder.Type = httpsink.NoCompression, codec.EncodeOTLP
-}
-
-func (c *Config) keys() *httpsink.Keys {
-	return &httpsink.Keys{URL: c.Endpoint, Client: c.Client, Compression: c.Compression}
-}
+func (c *Config) SetDefaults() { c.Compression = httpsink.NoCompression }
 
 func (c *Config) Validate(r conf.Report) {
-	c.keys().ValidateAs("endpoint", r)
+	c.Requests(c.Compression).ValidateAs("endpoint", r)
 	path, signal := strings.TrimRight(c.Endpoint.Reveal().Path, "/"), c.Signal()
 	for _, other := range []otlp.Signal{otlp.Logs, otlp.Metrics} {
 		if other != signal && strings.HasSuffix(path, other.Path()) {
@@ -53,19 +44,17 @@ func (c *Config) Validate(r conf.Report) {
 	}
 }
 
-func (c *Config) Traits() connectors.SinkTraits { return connectors.SinkTraits{Ordered: c.Ordered()} }
-
 func (c *Config) NewSink(env connectors.Env) (connectors.Sink, error) {
-	return httpsink.New(c.keys(), c.protocol(env), env), nil
+	return httpsink.New(c.Requests(c.Compression), c.protocol(env), env), nil
 }
 
 // Check posts a request that holds nothing.
 func (c *Config) Check(ctx context.Context, env connectors.Env) connectors.Finding {
-	return httpsink.Check(ctx, c.keys(), c.protocol(env), env)
+	return httpsink.Check(ctx, c.Requests(c.Compression), c.protocol(env), env)
 }
 
 func (c *Config) protocol(env connectors.Env) httpsink.Protocol {
-	exporter := c.NewExporter(env, func(text string) string { return conf.Scrub(text, c) })
+	exporter := c.Exporter(env)
 	return httpsink.Protocol{
 		ContentType: otlp.ContentType, Path: c.Signal().Path(), Classify: classify,
 		Exchange: func(a *httpsink.Attempt) error {

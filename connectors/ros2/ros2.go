@@ -10,10 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/outfall/outfall/connectors"
@@ -52,8 +50,7 @@ const (
 
 // Validate checks the endpoint, the topics and the folders.
 func (c *Config) Validate(r conf.Report) {
-	host, port, err := net.SplitHostPort(c.address())
-	if n, _ := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || host == "" || strings.Contains(host, "/") {
+	if _, ok := conf.HostOf(c.address()); !ok {
 		r.Error("endpoint", fmt.Sprintf("%q is not a TCP endpoint", c.Endpoint), "write it like tcp/127.0.0.1:7447; Zenoh's other links are not supported")
 	}
 	for _, topic := range c.Topics {

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
@@ -44,8 +42,8 @@ func (c *SinkConfig) SetDefaults() {
 }
 
 func (c *SinkConfig) Validate(r conf.Report) {
-	host, port, err := net.SplitHostPort(c.Address)
-	if n, _ := strconv.ParseUint(port, 10, 32); c.Address != "" && (err != nil || host == "" || n == 0 || n > 65535) {
+	host, ok := conf.HostOf(c.Address)
+	if c.Address != "" && !ok {
 		r.Error("address", "this is not a host and a port", "write one like hub.example.com:9465, with no scheme")
 	}
 	switch {

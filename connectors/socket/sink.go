@@ -3,8 +3,6 @@ package socket
 import (
 	"context"
 	"fmt"
-	"net"
-	"strconv"
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/codec"
@@ -43,8 +41,7 @@ type Peer struct {
 
 // Validate checks the form of the address.
 func (p *Peer) Validate(r conf.Report) {
-	host, port, err := net.SplitHostPort(p.Address)
-	if number, portErr := strconv.ParseUint(port, 10, 16); p.Address != "" && (err != nil || portErr != nil || host == "" || number == 0) {
+	if _, ok := conf.HostOf(p.Address); p.Address != "" && !ok {
 		r.Error("address", fmt.Sprintf("%q is not a host and a port", p.Address), `write one like logs.example.com:514 or "[::1]:514"`)
 	}
 }

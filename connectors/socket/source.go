@@ -2,7 +2,6 @@ package socket
 
 import (
 	"context"
-	"strings"
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/codec"
@@ -36,32 +35,17 @@ const (
 	modeUDP = "udp"
 )
 
-// Listener holds the keys of a source that takes connections. It is
-// conf.Listener without the token, for which a bare socket has no place.
+// Listener holds the keys of a source that takes connections.
 type Listener struct {
-	Listen         string      `key:"listen" doc:"The address to listen on, as host:port. Off loopback, TCP needs tls.ca_cert or auth: none."`
-	Auth           string      `key:"auth" enum:"none" doc:"none lets in anyone who can reach an address that is not on loopback."`
-	TLS            *conf.TLS   `key:"tls" doc:"Serve TLS. With ca_cert, senders need client certificates."`
+	conf.Socket
 	MaxMessageSize policy.Size `key:"max_message_size" min:"64KiB" max:"8MiB" doc:"The longest line or message on a connection. A longer one is skipped and counted."`
 }
 
 // SetDefaults leaves the address to the kind.
 func (l *Listener) SetDefaults() { l.MaxMessageSize = policy.MiB }
 
-func (l *Listener) validate(r conf.Report, onlyUDP bool) {
-	shared := conf.Listener{Listen: l.Listen, Auth: l.Auth, TLS: l.TLS}
-	if onlyUDP { // which cannot authenticate
-		shared.Auth = "none"
-	}
-	shared.Validate(withoutToken{r})
-}
-
-// withoutToken keeps problems from suggesting a key that these kinds lack.
-type withoutToken struct{ conf.Report }
-
-func (r withoutToken) Error(key, message, hint string) {
-	r.Report.Error(key, strings.Replace(message, "token and ", "", 1), strings.Replace(hint, "token, or ", "", 1))
-}
+// examineUDP checks an address alone, since UDP cannot authenticate.
+func examineUDP(r conf.Report, listen string) { conf.Socket{Listen: listen, Auth: "none"}.Examine(r) }
 
 // TCPSourceConfig holds the keys of the tcp source.
 type TCPSourceConfig struct {
@@ -74,7 +58,7 @@ func (c *TCPSourceConfig) SetDefaults() { c.Listen = "127.0.0.1:5170" }
 
 // Validate checks the address and the decoder.
 func (c *TCPSourceConfig) Validate(r conf.Report) {
-	c.validate(r, false)
+	c.Examine(r)
 	c.Decoder.ValidateWithoutTopic(r)
 }
 
@@ -106,7 +90,7 @@ func (c *UDPSourceConfig) SetDefaults() { c.Listen = "127.0.0.1:5170" }
 
 // Validate checks the address and the decoder.
 func (c *UDPSourceConfig) Validate(r conf.Report) {
-	(&Listener{Listen: c.Listen}).validate(r, true)
+	examineUDP(r, c.Listen)
 	c.Decoder.ValidateWithoutTopic(r)
 }
 
@@ -143,11 +127,14 @@ func (c *SyslogSourceConfig) SetDefaults() { c.Listen = "127.0.0.1:5514" }
 
 // Validate checks the address, and that TLS has TCP beneath it.
 func (c *SyslogSourceConfig) Validate(r conf.Report) {
-	if c.Mode == modeUDP && c.TLS.On() {
+	switch {
+	case c.Mode != modeUDP:
+		c.Examine(r)
+	case c.TLS.On():
 		r.Error("tls", "TLS needs TCP, but the mode is udp", "remove mode or tls")
-		return
+	default:
+		examineUDP(r, c.Listen)
 	}
-	c.validate(r, c.Mode == modeUDP)
 }
 
 // Traits names the sockets.

@@ -6,11 +6,9 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/csv"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,68 +21,20 @@ import (
 	"github.com/outfall/outfall/tests/rig"
 )
 
-// prometheus is a server that takes remote write, and keeps its data across starts.
-type prometheus struct {
-	*rig.Process
-	t            *testing.T
-	dir, address string
-	flags        []string
-}
-
 func prometheusTool(t *testing.T, name string) string {
 	path, err := rig.Tool("prometheus/usr/bin/" + name)
 	rig.Must(t, err)
 	return path
 }
 
-func newPrometheus(t *testing.T, flags ...string) *prometheus {
-	p := &prometheus{t: t, dir: t.TempDir(), address: rig.Address(t), flags: flags}
-	p.configure("{}")
-	p.start()
-	return p
-}
+func (p *Prometheus) writeURL() string { return "http://" + p.Address + "/api/v1/write" }
 
-func (p *prometheus) configure(yaml string) {
-	rig.Must(p.t, os.WriteFile(p.dir+"/prometheus.yml", []byte(yaml), 0o600))
-}
-
-func (p *prometheus) start() {
-	p.Process = rig.Launch{}.Start(p.t, append([]string{
-		prometheusTool(p.t, "prometheus"), "--web.enable-remote-write-receiver", "--config.file=" + p.dir + "/prometheus.yml",
-		"--storage.tsdb.path=" + p.dir + "/data", "--web.listen-address=" + p.address,
-	}, p.flags...)...)
-	p.AwaitStatus("http://"+p.address+"/-/ready", http.StatusOK)
-}
-
-func (p *prometheus) writeURL() string { return "http://" + p.address + "/api/v1/write" }
-
-func (p *prometheus) sink(keys ...string) string {
+func (p *Prometheus) sink(keys ...string) string {
 	return fmt.Sprintf("id: prom, kind: remote_write, config: {url: %q, %s}", p.writeURL(), strings.Join(append(keys, rig.Eager), ", "))
 }
 
-type storedSeries struct {
-	Metric map[string]string
-	// Each is a time in seconds, and a value as text.
-	Values [][2]json.RawMessage
-}
-
-func (p *prometheus) query(query string) []storedSeries {
-	p.t.Helper()
-	response, err := http.PostForm("http://"+p.address+"/api/v1/query", url.Values{"query": {query}})
-	rig.Must(p.t, err)
-	defer response.Body.Close()
-	var reply struct {
-		Error string
-		Data  struct{ Result []storedSeries }
-	}
-	if rig.Must(p.t, json.NewDecoder(response.Body).Decode(&reply)); reply.Error != "" {
-		p.t.Fatalf("%s: %s", query, reply.Error)
-	}
-	return reply.Data.Result
-}
-
-func (p *prometheus) samples(query string) (count int) {
-	for _, series := range p.query(query) {
+func (p *Prometheus) samples(query string) (count int) {
+	for _, series := range p.Query(query) {
 		count += len(series.Values)
 	}
 	return count
@@ -159,18 +109,18 @@ func TestRealReadingsReadBackFromPrometheusAfterAnOutage(t *testing.T) {
 		}
 	}
 	// Blocks of two hours would be thousands, over the years that the readings span.
-	server := newPrometheus(t, "--storage.tsdb.retention.time=100y", "--storage.tsdb.min-block-duration=20y", "--storage.tsdb.max-block-duration=20y")
+	server := StartPrometheus(t, "{}", "--storage.tsdb.retention.time=100y", "--storage.tsdb.min-block-duration=20y", "--storage.tsdb.max-block-duration=20y")
 	node := rig.NewNode(t).Configure(rig.Config{Sinks: []string{server.sink()}}).Start()
 	postAll(t, node, lines[:cut])
 	node.AwaitDrained("prom")
 	server.Stop()
 	postAll(t, node, lines[cut:len(lines)*3/4])
 	node.AwaitMetric(2, "outfall_sink_retries_total")
-	server.start()
+	server.Start()
 	postAll(t, node, lines[len(lines)*3/4:])
 	wantSettled(t, node, len(lines)-len(conflicts), len(conflicts), 0)
 
-	stored := server.query(`{__name__=~".+"}[30y]`)
+	stored := server.Query(`{__name__=~".+"}[30y]`)
 	for _, series := range stored {
 		got := map[string]float64{}
 		for _, sample := range series.Values {
@@ -196,7 +146,7 @@ func readingsFrom(device string, start time.Time, count int) (lines []string) {
 }
 
 func TestStaleSamplesSpareTheirNeighbours(t *testing.T) {
-	server, now := newPrometheus(t), time.Now()
+	server, now := StartPrometheus(t, "{}"), time.Now()
 	node := rig.NewNode(t).Configure(rig.Config{Sinks: []string{server.sink()}}).Start()
 	postAll(t, node, readingsFrom("a", now.Add(-20*time.Minute), 1))
 	wantSettled(t, node, 1, 0, 0)
@@ -204,14 +154,14 @@ func TestStaleSamplesSpareTheirNeighbours(t *testing.T) {
 	postAll(t, node, slices.Concat(good[:300], readingsFrom("b", now.Add(-5*time.Hour), 1), []string{`{"message":"no number"}`}, good[300:600],
 		readingsFrom("a", now.Add(-30*time.Minute), 1), good[600:], []string{`{"a.b":1,"a_b":2,"a-b":3,"a":{"b":4},"x y":"1","x.y":"2"}`}))
 	wantSettled(t, node, 1002, 2, 1)
-	if levels, names := server.samples("level[1d]"), server.query(`{__name__=~"a_+b"}[1d]`); levels != 1001 || len(names) != 4 {
+	if levels, names := server.samples("level[1d]"), server.Query(`{__name__=~"a_+b"}[1d]`); levels != 1001 || len(names) != 4 {
 		t.Errorf("Prometheus has %d readings, and for four names the series %v", levels, names)
 	}
 }
 
 func TestAnOldBacklogIsSetAsideAndReplayed(t *testing.T) {
 	const backlog, perRange = 10_000, 1000
-	server, now := newPrometheus(t), time.Now()
+	server, now := StartPrometheus(t, "{}"), time.Now()
 	node := rig.NewNode(t).Configure(rig.Config{Sinks: []string{server.sink(fmt.Sprint("batch_size: ", perRange))}}).Start()
 	postAll(t, node, readingsFrom("other", now.Add(-time.Minute), 1))
 	wantSettled(t, node, 1, 0, 0)
@@ -220,7 +170,7 @@ func TestAnOldBacklogIsSetAsideAndReplayed(t *testing.T) {
 	postAll(t, node, readingsFrom("a", now.Add(-time.Minute), 10))
 	wantSettled(t, node, 11, backlog, 0)
 
-	own := rig.Metrics(fetchText(t, "http://"+server.address+"/metrics"))
+	own := rig.Metrics(fetchText(t, "http://"+server.Address+"/metrics"))
 	if requests := own.Sum("prometheus_http_requests_total", "handler=/api/v1/write", "code=400"); requests == 0 || requests > 4*backlog/perRange {
 		t.Errorf("%d ranges took %d requests", backlog/perRange, requests)
 	}
@@ -228,7 +178,7 @@ func TestAnOldBacklogIsSetAsideAndReplayed(t *testing.T) {
 		t.Errorf("status says:\n%s", status)
 	}
 
-	server.configure("storage: {tsdb: {out_of_order_time_window: 1d}}")
+	server.Configure("storage: {tsdb: {out_of_order_time_window: 1d}}")
 	server.Signal(syscall.SIGHUP)
 	rig.Await(t, "Prometheus has reloaded", func() bool { return strings.Count(server.Stderr(), "Completed loading of configuration file") > 1 })
 	node.Command("dead", "replay", "prom").Expect(0)
@@ -237,7 +187,7 @@ func TestAnOldBacklogIsSetAsideAndReplayed(t *testing.T) {
 
 // The server sees what it would after a crash: samples that it has, and then new ones.
 func TestNewSamplesFollowThoseSentAgain(t *testing.T) {
-	server, readings := newPrometheus(t), readingsFrom("a", time.Now().Add(-time.Hour), 2000)
+	server, readings := StartPrometheus(t, "{}"), readingsFrom("a", time.Now().Add(-time.Hour), 2000)
 	node := rig.NewNode(t).Configure(rig.Config{Sinks: []string{server.sink()}}).Start()
 	postAll(t, node, readings[:1100])
 	wantSettled(t, node, 1100, 0, 0)
@@ -249,7 +199,7 @@ func TestNewSamplesFollowThoseSentAgain(t *testing.T) {
 }
 
 func TestAWrongClockSparesABacklogOfHours(t *testing.T) {
-	server, now := newPrometheus(t), time.Now()
+	server, now := StartPrometheus(t, "{}"), time.Now()
 	node := rig.NewNode(t).Configure(rig.Config{Sinks: []string{server.sink()}}).Start()
 	postAll(t, node, readingsFrom("a", now.Add(-6*time.Hour), 1))
 	wantSettled(t, node, 1, 0, 0)
@@ -272,9 +222,9 @@ func fetchText(t *testing.T, url string) string {
 }
 
 func TestAScrapeReachesPrometheusThroughEitherSink(t *testing.T) {
-	server := newPrometheus(t)
+	server := StartPrometheus(t, "{}")
 	node := rig.NewNode(t).Configure(rig.Config{
-		Sources: []string{"id: scrape, kind: http, config: {poll: {interval: 300ms, urls: [http://" + server.address + "/metrics]}}"},
+		Sources: []string{"id: scrape, kind: http, config: {poll: {interval: 300ms, urls: [http://" + server.Address + "/metrics]}}"},
 		Sinks: []string{
 			server.sink("encoder: {labels: {via: sink}}"),
 			rig.PushSink("push", server.writeURL(), "encoder: {type: remote_write, labels: {via: push}}"),
@@ -286,7 +236,7 @@ func TestAScrapeReachesPrometheusThroughEitherSink(t *testing.T) {
 	node.Start()
 	for _, via := range []string{"sink", "push"} {
 		rig.Await(t, "two scrapes have arrived through the "+via, func() bool {
-			return server.samples(fmt.Sprintf(`prometheus_build_info{instance=%q,via=%q,node!=""}[1h]`, server.address, via)) >= 2
+			return server.samples(fmt.Sprintf(`prometheus_build_info{instance=%q,via=%q,node!=""}[1h]`, server.Address, via)) >= 2
 		})
 	}
 	if dead := node.Metrics().Sum("outfall_sink_dead_letter_events_total"); dead > 0 {
