@@ -69,7 +69,7 @@ func (c *SinkConfig) streamPath() (path string, ok bool) {
 // Traits promises exactly once for regular files, which can be read back.
 func (c *SinkConfig) Traits() connectors.SinkTraits {
 	_, stream := c.streamPath()
-	traits := connectors.SinkTraits{Serial: true, ExactlyOnce: !stream}
+	traits := connectors.SinkTraits{Local: true, Serial: true, ExactlyOnce: !stream}
 	if !stream {
 		traits.Ordered = "after a crash it finds its place in a file by the order of the lines"
 	}

@@ -63,7 +63,7 @@ func (c *Config) SetDefaults() {
 }
 
 // Traits has nothing to add.
-func (*Config) Traits() connectors.SinkTraits { return connectors.SinkTraits{} }
+func (*Config) Traits() connectors.SinkTraits { return connectors.SinkTraits{Local: true} }
 
 // Totals gives the counts so far.
 func (c *Config) Totals() Totals {

@@ -25,7 +25,9 @@ type SinkConfig struct {
 func (c *SinkConfig) Validate(r conf.Report) { c.Encoder.ValidateLines(r) }
 
 // Traits says that there is one output, so sends take turns.
-func (*SinkConfig) Traits() connectors.SinkTraits { return connectors.SinkTraits{Serial: true} }
+func (*SinkConfig) Traits() connectors.SinkTraits {
+	return connectors.SinkTraits{Local: true, Serial: true}
+}
 
 // NewSink makes the sink.
 func (c *SinkConfig) NewSink(env connectors.Env) (connectors.Sink, error) {

@@ -72,7 +72,7 @@ func (c *Call) Unary(decode func(request []byte) (answer []byte, err error)) err
 		return err
 	})
 	if err == nil {
-		err = c.Publish(true)
+		err = c.publish(event.Publication{Sender: &c.conn.sender})
 	}
 	if err != nil {
 		return err
@@ -214,13 +214,16 @@ func (c *Call) Add(e *event.Event) error {
 }
 
 // Publish returns nil once the events so far are synced. heldUp is as in event.Publication.
-func (c *Call) Publish(heldUp bool) error {
+func (c *Call) Publish(heldUp bool) error { return c.publish(event.Publication{HeldUp: heldUp}) }
+
+func (c *Call) publish(p event.Publication) error {
 	defer c.release()
 	s := c.server
 	if s.ctx.Err() != nil { // an answer might not get out any more
 		return errStopping
 	}
-	err := s.out.Publish(s.ctx, event.Publication{Batches: c.batches, HeldUp: heldUp, Patience: patience})
+	p.Batches, p.Patience = c.batches, patience
+	err := s.out.Publish(s.ctx, p)
 	switch {
 	case err == nil:
 		return nil

@@ -29,9 +29,12 @@ import (
 
 const (
 	// idleTime is below the minute after which common NATs forget a connection.
-	idleTime       = 50 * time.Second
-	maxAnswerBytes = 64 << 10
-	maxQuotedBytes = 512
+	idleTime = 50 * time.Second
+	// maxAnswerBytes is what OTLP lets a server send. Above it, an answer would
+	// pass for the refusal of a request as too large.
+	maxAnswerBytes    = 4 << 20
+	answerWindowBytes = 64 << 10
+	maxQuotedBytes    = 512
 )
 
 // Target says whom a client calls.
@@ -264,7 +267,7 @@ func (c *Client) connect() (*link, error) {
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: time.Hour, Multiplier: 1, MaxDelay: time.Hour}}),
 		grpc.WithDisableRetry(), grpc.WithIdleTimeout(idleTime), grpc.WithUserAgent("outfall/"+c.env.Version),
 		// Answers are tiny, so pings that measure the link would be wasted.
-		grpc.WithStaticStreamWindowSize(maxAnswerBytes), grpc.WithStaticConnWindowSize(maxAnswerBytes))
+		grpc.WithStaticStreamWindowSize(answerWindowBytes), grpc.WithStaticConnWindowSize(answerWindowBytes))
 	if err != nil {
 		return nil, err
 	}

@@ -50,7 +50,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		c := &conn{Conn: raw, listener: l}
+		c := &conn{Conn: raw, listener: l, sender: policy.NewSender(raw.RemoteAddr().String())}
 		l.mu.Lock()
 		admitted := len(l.conns) < maxConnections
 		if admitted {
@@ -83,7 +83,9 @@ func (l *listener) hangUp() {
 type conn struct {
 	net.Conn
 	listener *listener
-	heard    atomic.Bool
+	// sender belongs to the stream that it publishes to.
+	sender policy.Sender
+	heard  atomic.Bool
 	// working counts the calls that are storing requests, which needs no more input.
 	working atomic.Int32
 
