@@ -54,13 +54,20 @@ func NewSender(remote string) Sender {
 // a proxy. While answers are withheld a crowd goes on sending and a busy sender
 // cannot, so now and then a probe withholds them once.
 type Senders struct {
-	hosts map[netip.Addr]*host
+	hosts map[hostKey]*host
 	swept time.Duration
 
 	// hurried counts the requests of a run that were hurried for their host's sake.
 	hurried          int
 	lastHurried      time.Duration
 	probed, probeGap time.Duration
+}
+
+// hostKey tells a host's new connections from its reused ones, which are
+// likely another program's.
+type hostKey struct {
+	address netip.Addr
+	reused  bool
 }
 
 type host struct {
@@ -85,8 +92,8 @@ func (s *Senders) Arrive(from *Sender, bytes int, now time.Duration) Request {
 	default:
 		from.streak = max(from.streak-2, 0)
 	}
-	h := s.host(from.address, now)
-	busy := h.arrive(now)
+	h := s.host(hostKey{from.address, from.answered != 0}, now)
+	busy := h.arrive(from, now)
 	heldUp := from.streak >= promptStreak || bytes >= largeRequest || busy && !s.probing(now)
 	return Request{heldUp, from, h}
 }
@@ -98,27 +105,26 @@ func (r Request) Answered(now time.Duration) {
 	r.host.answered, r.sender.answered = now, now
 }
 
-func (s *Senders) host(address netip.Addr, now time.Duration) *host {
-	h := s.hosts[address]
+func (s *Senders) host(key hostKey, now time.Duration) *host {
+	h := s.hosts[key]
 	if h != nil {
 		return h
 	}
 	if s.hosts == nil {
-		s.hosts = map[netip.Addr]*host{}
+		s.hosts = map[hostKey]*host{}
 	}
 	if now-s.swept > time.Second {
 		s.swept = now
-		maps.DeleteFunc(s.hosts, func(_ netip.Addr, h *host) bool { return h.waiting == 0 && now-h.answered > crowdFor })
+		maps.DeleteFunc(s.hosts, func(_ hostKey, h *host) bool { return h.waiting == 0 && now-h.answered > crowdFor })
 	}
 	h = new(host)
-	s.hosts[address] = h
+	s.hosts[key] = h
 	return h
 }
 
 // arrive reports whether the host seems to send back to back.
-func (h *host) arrive(now time.Duration) bool {
-	pause := now - h.answered
-	if pause > returnWithin {
+func (h *host) arrive(from *Sender, now time.Duration) bool {
+	if now-h.answered > returnWithin {
 		h.away = 0
 	}
 	if h.away > 0 {
@@ -127,7 +133,8 @@ func (h *host) arrive(now time.Duration) bool {
 		h.crowdUntil = now + crowdFor
 	}
 	h.waiting++
-	return h.answered != 0 && pause < AnswerWithin && now >= h.crowdUntil
+	answered := max(h.answered, from.answered)
+	return answered != 0 && now-answered < AnswerWithin && now >= h.crowdUntil
 }
 
 // probing reports whether a request that would be hurried waits instead. All

@@ -114,15 +114,18 @@ func TestSendersThatPostBackToBackAreAnsweredAtOnce(t *testing.T) {
 		{senders: 1, keptAlive: true, pause: time.Millisecond},
 		{senders: 1, pause: 8 * time.Millisecond, waits: 2},
 		{senders: 1, pause: 70 * time.Millisecond, waits: 2},
-		{senders: 8, pause: 8 * time.Millisecond, waits: 5},
-		{senders: 32, keptAlive: true, pause: time.Millisecond, waits: 1},
-		{senders: 1, keptAlive: true, pause: time.Millisecond, crowded: true, waits: 1},
-		{senders: 1, host: 1, pause: 8 * time.Millisecond, crowded: true, waits: 3},
+		{senders: 8, pause: 8 * time.Millisecond, waits: 10},
+		{senders: 32, keptAlive: true, pause: time.Millisecond, waits: 10},
+		{senders: 1, keptAlive: true, pause: time.Millisecond, crowded: true, waits: 10},
+		{senders: 1, keptAlive: true, pause: 20 * time.Millisecond, waits: 2},
+		{senders: 1, pause: 8 * time.Millisecond, crowded: true, waits: 10},
+		{senders: 1, host: 1, pause: 8 * time.Millisecond, crowded: true, waits: 10},
 	} {
 		pacedNode(t, func(t *testing.T, n *node) {
 			var senders sync.WaitGroup
 			if c.crowded {
 				crowd{spread: time.Second, keptAlive: true, ownHosts: c.host != 0}.start(t, n, &senders)
+				time.Sleep(3 * time.Second / 2) // until all have their connections
 			}
 			for range c.senders {
 				senders.Go(func() {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -28,13 +29,13 @@ var (
 // wearCase is one node under a steady load, on a device of its own.
 type wearCase struct {
 	label string
-	// rate is events a second, and wal the keys of every stream's log.
+	// rate is events a second, and wal the keys of the source's stream's log.
 	rate int
 	wal  string
 	// connect gives the node's source, and what starts the load once the node runs.
 	connect func(*wearRun) (source string, start func())
-	// task puts a task and a second stream before the sink.
-	task bool
+	// extend, if set, adds to the node's file.
+	extend func(*wearRun, *rig.Config)
 }
 
 func bySetting() (cases []wearCase) {
@@ -61,8 +62,21 @@ func bySender() []wearCase {
 		{label: "`mqtt` 3.1.1, window 1,000", rate: 200, connect: overMQTT("3.1.1", 1000)},
 		{label: "`mqtt` 5", rate: 200, connect: overMQTT("5", 20)},
 		{label: "`mqtt` 5, `sync: paced`", rate: 200, wal: "sync: paced", connect: overMQTT("5", 20)},
-		{label: "`tcp`, then a task and a second stream", rate: 200, connect: overTCP, task: true},
+		{label: "`tcp`, then a task and a second stream", rate: 200, connect: overTCP, extend: addTask},
+		{label: "`tcp` with the log off, then the same", rate: 200, wal: "enabled: false", connect: overTCP, extend: addTask},
+		{label: "`tcp`, and a `file` sink on the device", rate: 200, connect: overTCP, extend: addFileSink},
+		{label: "`file`, which lies elsewhere", rate: 200, connect: throughFile},
+		{label: "`file`, `sync_interval: 5s`", rate: 200, wal: "sync_interval: 5s", connect: throughFile},
 	}
+}
+
+func addTask(_ *wearRun, c *rig.Config) {
+	c.Tasks = []string{`id: copy, stream: default, sink_streams: [second], steps: [{filter: "true"}]`}
+	c.Sinks[0] += ", stream: second"
+}
+
+func addFileSink(r *wearRun, c *rig.Config) {
+	c.Sinks = append(c.Sinks, rig.FileSink("copy", r.node.DataDir+".jsonl"))
 }
 
 // wearAtOnce is how many loop devices a kernel has without being asked for more.
@@ -73,9 +87,9 @@ func (b *bench) flash(cases []wearCase) table {
 	if _, err := brokers.MosquittoProgram("sbin/mosquitto"); err != nil || os.Geteuid() != 0 {
 		return table{method: "**Skipped**: it takes Mosquitto, and root to mount loop devices."}
 	}
-	// A whole number of the journal's and the cursors' periods, and at first the
-	// 30 seconds after which the kernel writes what nobody synced.
-	window := time.Duration(max(1, b.events/400_000)) * 5 * time.Second
+	// A whole number of the journal's and the cursors' periods. By default it is
+	// 30 s, in which the kernel also writes what nobody synced.
+	window := time.Duration(max(1, b.events/800_000)) * 5 * time.Second
 	tb := table{
 		method: fmt.Sprintf("What a loop device under ext4 writes in %.0f s of a steady load, while an `http_push` sink delivers it. "+
 			"`http` has up to 200 senders, which each post once a second.", window.Seconds()),
@@ -148,9 +162,8 @@ func (b *bench) startWear(t rig.T, c wearCase) *wearRun {
 		Streams: []string{"id: default, wal: {" + c.wal + "}"}, Sources: []string{source},
 		Sinks: []string{rig.PushSink("out", r.receiver.URL, "encoder: {metadata: []}")},
 	}
-	if c.task {
-		config.Tasks = []string{`id: copy, stream: default, sink_streams: [second], steps: [{filter: "true"}]`}
-		config.Sinks[0] += ", stream: second"
+	if c.extend != nil {
+		c.extend(r, &config)
 	}
 	r.node.Configure(config).Start()
 	r.ctx, r.stop = context.WithCancel(context.Background())
@@ -187,12 +200,22 @@ func overTCP(r *wearRun) (string, func()) {
 	return fmt.Sprintf("id: in, kind: tcp, config: {listen: %q}", r.node.Ingest), func() {
 		conn, err := net.Dial("tcp", r.node.Ingest)
 		rig.Must(r.t, err)
-		r.t.Cleanup(func() { _ = conn.Close() })
-		r.steadily(func(lines []byte) error {
-			_, err := conn.Write(lines)
-			return err
-		})
+		r.writeTo(conn)
 	}
+}
+
+func throughFile(r *wearRun) (string, func()) {
+	file, err := os.Create(filepath.Join(r.node.Dir, "input.jsonl"))
+	rig.Must(r.t, err)
+	return fmt.Sprintf("id: in, kind: file, config: {paths: [%q]}", file.Name()), func() { r.writeTo(file) }
+}
+
+func (r *wearRun) writeTo(w io.WriteCloser) {
+	r.t.Cleanup(func() { _ = w.Close() })
+	r.steadily(func(lines []byte) error {
+		_, err := w.Write(lines)
+		return err
+	})
 }
 
 func overMQTT(version string, window int) func(*wearRun) (string, func()) {
