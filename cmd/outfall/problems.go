@@ -107,6 +107,9 @@ func (f *findings) ofNode() {
 		}
 		f.add(stuck, "the clock is plainly wrong: it says "+n.Time.UTC().Format(time.DateTime), next)
 	}
+	if n.Fleet != nil && !n.Fleet.Connected {
+		f.add(notable, "the fleet cannot be reached, so the node runs what it has", f.dated(n.Fleet.LastError))
+	}
 	if n.RepeatsPossible != "" {
 		f.add(notable, "repeats are possible: the cursors were lost, and every sink began at the earliest event", n.RepeatsPossible)
 	}

@@ -12,7 +12,7 @@ import (
 // surroundings gives the lines of status about what the node runs on and under.
 func surroundings(n *status.Node) string {
 	var b strings.Builder
-	for _, line := range []string{clockLine(n.Clock), flashLine(n.Flash)} {
+	for _, line := range []string{clockLine(n.Clock), uplinkLine(n.Uplink), flashLine(n.Flash), fleetLine(n.Fleet)} {
 		if line != "" {
 			b.WriteString(wrapped("", line))
 		}
@@ -37,4 +37,30 @@ func flashLine(f status.Flash) string {
 		return ""
 	}
 	return fmt.Sprintf("flash: writes about %.1f GB a day", *f.BytesPerDay/1e9)
+}
+
+func uplinkLine(u status.Uplink) string {
+	b := u.Budget
+	if b == nil {
+		return ""
+	}
+	line := fmt.Sprintf("uplink: %s of today's %s spent", bytesText(b.SpentBytes), bytesText(b.BytesPerDay))
+	if b.ReserveBytes > 0 {
+		line += ", of which the last " + bytesText(b.ReserveBytes) + " is reserved"
+	}
+	return line + "; it renews " + inTime(b.RenewsSeconds)
+}
+
+func fleetLine(f *status.Fleet) string {
+	if f == nil {
+		return ""
+	}
+	line := fmt.Sprintf("fleet: %s, revision %d, %s", f.Bucket, f.Revision, f.State)
+	if f.About != 0 {
+		line += fmt.Sprint(" ", f.About)
+	}
+	if f.Reason != "" {
+		line += ": " + oneLine(f.Reason, 200)
+	}
+	return line
 }

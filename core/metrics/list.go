@@ -41,6 +41,12 @@ var All = []Metric{
 	}, "state"),
 	node("clock_step_seconds", Gauge, "How far the wall clock has been set in this boot, in all.",
 		func(n *status.Node, s sampler) { s.value(n.Clock.StepSeconds) }),
+	budget("budget_bytes", "The node's bytes_per_day.", func(b *status.Budget) float64 { return float64(b.BytesPerDay) }),
+	budget("reserve_bytes", "The part of it that only the top priority may spend.", func(b *status.Budget) float64 { return float64(b.ReserveBytes) }),
+	budget("spent_bytes", "What has been spent of today's budget, over all restarts.", func(b *status.Budget) float64 { return float64(b.SpentBytes) }),
+	budget("renews_seconds", "The time until the next day's budget.", func(b *status.Budget) float64 { return b.RenewsSeconds }),
+	fleet("connected", "1 while the node reaches its fleet.", func(f *status.Fleet, s sampler) { s.flag(f.Connected) }),
+	fleet("revision", "The fleet's number of the revision that the node runs, or 0.", func(f *status.Fleet, s sampler) { s.value(float64(f.Revision)) }),
 
 	source("events_total", Counter, "Events that the source has stored.",
 		func(c *status.Source, s sampler) { s.with(c.Stream).value(float64(c.Events)) }, "stream"),
@@ -138,6 +144,23 @@ var All = []Metric{
 
 func node(name string, t Type, help string, collect func(*status.Node, sampler), labels ...string) Metric {
 	return Metric{Name: "outfall_" + name, Help: help, Type: t, Labels: labels, collect: collect}
+}
+
+// budget's metrics are there only with node.uplink.bytes_per_day.
+func budget(name, help string, read func(*status.Budget) float64) Metric {
+	return node("uplink_"+name, Gauge, help, func(n *status.Node, s sampler) {
+		if n.Uplink.Budget != nil {
+			s.value(read(n.Uplink.Budget))
+		}
+	})
+}
+
+func fleet(name, help string, collect func(*status.Fleet, sampler)) Metric {
+	return node("fleet_"+name, Gauge, help, func(n *status.Node, s sampler) {
+		if n.Fleet != nil {
+			collect(n.Fleet, s)
+		}
+	})
 }
 
 func source(name string, t Type, help string, collect func(*status.Source, sampler), labels ...string) Metric {
