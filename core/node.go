@@ -49,7 +49,7 @@ type Options struct {
 	Reloading func() (ended func())
 	// Faults is nil outside tests.
 	Faults wal.Faults
-	// Built is the build's date. Clock is nil outside tests.
+	// Built is the build's date, and Clock the machine's; see streams.Options.
 	Built time.Time
 	Clock streams.Machine
 }
@@ -61,6 +61,7 @@ type Node struct {
 	started   time.Time
 	defaultID string
 	store     *streams.Store
+	registry  *registry.Store
 	listeners sockets.Listeners
 	budget    *connectors.Budget
 	admin     *admin.Server
@@ -85,8 +86,9 @@ type Node struct {
 	reloads status.Reloads
 }
 
-// Start opens the data directory and runs a definition. It waits for no
-// destination, and a source that cannot start keeps trying.
+// Start opens the data directory and runs a file's definition, together with
+// the deployed revision. It waits for no destination,
+// and a source that cannot start keeps trying.
 func Start(def *registry.Definition, o Options) (*Node, error) {
 	if o.Log == nil {
 		o.Log = slog.New(slog.DiscardHandler)
@@ -98,6 +100,12 @@ func Start(def *registry.Definition, o Options) (*Node, error) {
 	var err error
 	if n.store, err = streams.Open(string(def.Node.DataDir), streams.Options{Log: n.log, Faults: o.Faults, Built: o.Built, Clock: o.Clock}); err != nil {
 		return nil, err
+	}
+	if n.registry, err = registry.OpenStore(def, n.log, o.Faults); err == nil {
+		def, err = n.withDeployed(def, true)
+	}
+	if err != nil {
+		return nil, errors.Join(err, n.store.Close())
 	}
 	n.defaultID = defaultID(n.store)
 	n.changing.Lock()
@@ -111,7 +119,7 @@ func Start(def *registry.Definition, o Options) (*Node, error) {
 	})
 	n.startSampling()
 	if def.Admin.Listen != "" {
-		n.admin = admin.Serve(admin.Options{Address: def.Admin.Listen, DataDir: string(def.Node.DataDir), File: o.File, Log: n.log}, n)
+		n.admin = admin.Serve(admin.Options{Address: def.Admin.Listen, TLS: def.Admin.TLS, DataDir: string(def.Node.DataDir), File: o.File, Log: n.log}, n)
 	}
 	return n, nil
 }

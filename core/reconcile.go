@@ -42,11 +42,15 @@ func (n *Node) reload(load func() (*registry.Definition, error)) (status.Reloade
 	}
 	def, err := load()
 	if err == nil {
+		// A revision that is held in part must not keep the file from changing.
+		def, err = n.withDeployed(def, len(n.def.Held) > 0)
+	}
+	if err == nil {
 		err = n.prepare(def)
 	}
 	var result status.Reloaded
 	if err == nil {
-		result = n.apply(def, func() { _ = n.store.FlushFirmly() }) // a failure is logged, and tried again
+		result = n.apply(def, n.flushCursors)
 		n.options.Log.Info("reloaded", "config_hash", def.Hash, "started", result.Started, "stopped", result.Stopped)
 	} else {
 		n.log.Error("the reload failed, and the node goes on as it was", "error", err)
@@ -62,19 +66,24 @@ func (n *Node) reload(load func() (*registry.Definition, error)) (status.Reloade
 	return result, err
 }
 
+func (n *Node) flushCursors() {
+	_ = n.store.FlushFirmly() // a failure is logged, and tried again
+}
+
 // prepare does all of a reload that can fail.
 func (n *Node) prepare(def *registry.Definition) (err error) {
 	if key := n.needsRestart(def); key != "" {
 		return fmt.Errorf("%s cannot change while the node runs; restart it instead", key)
 	}
 	held := addresses(n.def)
+	isHeld := setOf(held)
 	defer func() {
 		if err != nil {
 			n.listeners.KeepOnly(held)
 		}
 	}()
 	for _, address := range addresses(def) {
-		if slices.Contains(held, address) {
+		if isHeld[address] {
 			continue
 		}
 		if err := n.listeners.Reserve(address); err != nil {
@@ -89,7 +98,7 @@ func (n *Node) needsRestart(def *registry.Definition) (key string) {
 	if def.Node.DataDir != n.def.Node.DataDir {
 		return "node.data_dir"
 	}
-	if def.Admin != n.def.Admin {
+	if !def.Admin.SamePort(&n.def.Admin) {
 		return "admin"
 	}
 	for _, stream := range def.Streams {
@@ -132,7 +141,7 @@ func streamNames(def *registry.Definition) (names []streams.Name) {
 // are in place, before anything new starts. changing is held.
 func (n *Node) apply(def *registry.Definition, saveCursors func()) status.Reloaded {
 	result := status.Reloaded{ConfigHash: def.Hash}
-	for _, warning := range def.Warnings {
+	for _, warning := range slices.Concat(def.Held, def.Warnings) {
 		result.Warnings = append(result.Warnings, warning.String())
 	}
 	for _, warning := range n.stateWarnings(def) {
@@ -144,14 +153,18 @@ func (n *Node) apply(def *registry.Definition, saveCursors func()) status.Reload
 
 	// Sinks go first, and sources last and briefly, so that capture goes on
 	// while a sink takes its time to stop.
-	wanted := consumers(def)
+	wanted := map[identity]bool{}
+	for _, d := range consumers(def) {
+		wanted[identify(&d.Connector)] = true
+	}
 	stale := slices.DeleteFunc(slices.Clone(n.sinks), func(s *sink) bool {
-		return sameNode && slices.ContainsFunc(wanted, func(d registry.Sink) bool { return same(d.Connector, s.def.Connector) })
+		return sameNode && wanted[identify(&s.def.Connector)]
 	})
 	each(stale, (*sink).stop)
 	n.configureStreams(def)
 	n.applyUplink(def)
 	sinks, fresh := n.subscribe(def, stale)
+	n.guardTrial(def, fresh, stale)
 	saveCursors()
 	for _, s := range stale {
 		result.Stopped = append(result.Stopped, s.String())
@@ -163,9 +176,9 @@ func (n *Node) apply(def *registry.Definition, saveCursors func()) status.Reload
 		}
 	}
 	sources := n.replaceSources(def, sameNode, &result)
-	defined := streamNames(def)
+	defined := setOf(streamNames(def))
 	for _, s := range n.store.Streams() {
-		if !slices.Contains(defined, s.Name()) {
+		if !defined[s.Name()] {
 			s.Undefine()
 		}
 	}
@@ -176,8 +189,29 @@ func (n *Node) apply(def *registry.Definition, saveCursors func()) status.Reload
 	return result
 }
 
-func same(a, b registry.Connector) bool {
-	return a.ID == b.ID && a.Enabled == b.Enabled && a.Fingerprint == b.Fingerprint
+// identity is the same for a connector that need not restart.
+type identity struct {
+	id          string
+	enabled     bool
+	fingerprint [32]byte
+}
+
+func identify(c *registry.Connector) identity { return identity{c.ID, c.Enabled, c.Fingerprint} }
+
+func setOf[T comparable](items []T) map[T]bool {
+	set := make(map[T]bool, len(items))
+	for _, item := range items {
+		set[item] = true
+	}
+	return set
+}
+
+func byID[T interface{ id() string }](all []T) map[string]T {
+	found := make(map[string]T, len(all))
+	for _, c := range all {
+		found[c.id()] = c
+	}
+	return found
 }
 
 func (n *Node) configureStreams(def *registry.Definition) {
@@ -195,6 +229,7 @@ func (n *Node) configureStreams(def *registry.Definition) {
 // It gives all the sinks, and those among them that are not running yet.
 func (n *Node) subscribe(def *registry.Definition, stale []*sink) (sinks, fresh []*sink) {
 	readers, forwarded := map[string][]string{}, map[string]bool{}
+	before, isStale := byID(n.sinks), setOf(stale)
 	for _, d := range consumers(def) {
 		readers[d.Stream] = append(readers[d.Stream], d.ID)
 		forwarded[d.Stream] = forwarded[d.Stream] || d.Config.Traits().Forwards
@@ -205,7 +240,7 @@ func (n *Node) subscribe(def *registry.Definition, stale []*sink) (sinks, fresh 
 			s.receipts = n.store.Find(streams.Name{ID: registry.ReceiptsOf(d.ID)})
 		}
 		sinks = append(sinks, s)
-		old := find(n.sinks, d.ID)
+		old := before[d.ID]
 		if old != nil {
 			s.meter, s.dialer = old.meter, old.dialer
 			if old.sub != s.sub { // it reads another stream now
@@ -213,7 +248,7 @@ func (n *Node) subscribe(def *registry.Definition, stale []*sink) (sinks, fresh 
 			}
 		}
 		s.task = n.taskOptions(def, s, old)
-		if old == nil || slices.Contains(stale, old) {
+		if old == nil || isStale[old] {
 			fresh = append(fresh, s)
 		} else {
 			s.consumer, s.running = old.consumer, old.running
@@ -231,17 +266,22 @@ func (n *Node) subscribe(def *registry.Definition, stale []*sink) (sinks, fresh 
 }
 
 func (n *Node) replaceSources(def *registry.Definition, sameNode bool, result *status.Reloaded) (sources []*source) {
+	wanted := map[identity]bool{}
+	for _, d := range def.Sources {
+		wanted[identify(&d.Connector)] = true
+	}
 	stale := slices.DeleteFunc(slices.Clone(n.sources), func(s *source) bool {
-		return sameNode && slices.ContainsFunc(def.Sources, func(d registry.Source) bool { return same(d.Connector, s.def.Connector) })
+		return sameNode && wanted[identify(&s.def.Connector)]
 	})
 	each(stale, (*source).stop)
 	for _, s := range stale {
 		result.Stopped = append(result.Stopped, "source "+s.def.ID)
 	}
 	n.listeners.KeepOnly(addresses(def))
+	before, isStale := byID(n.sources), setOf(stale)
 	for _, d := range def.Sources {
-		s := find(n.sources, d.ID)
-		if s == nil || slices.Contains(stale, s) {
+		s := before[d.ID]
+		if s == nil || isStale[s] {
 			s = newSource(d, n.store.Find(streams.Name{ID: d.Stream}), s)
 			if d.Enabled {
 				s.start(n.env(def, d.Connector, "source", new(sockets.Dialer)))

@@ -44,8 +44,22 @@ func (l *loader) removeKey(section string, report func(path string), key string)
 	l.doc.Root = l.doc.Root.With(section, kept)
 }
 
+func (l *loader) loadConnectors() {
+	for i := range l.Sources {
+		l.loadSource(i)
+	}
+	for i := range l.Sinks {
+		l.loadSink(i)
+	}
+	l.confine()
+}
+
 func (l *loader) loadSource(i int) {
 	s, config := &l.Sources[i], item(sources, i, "config")
+	if l.isHeld(sources, i) {
+		s.Config = new(heldSource)
+		return
+	}
 	kind, known := l.sourceKind(s.Kind)
 	if !known {
 		l.unknownKind(SourceRole, item(sources, i, "kind"), s.Kind)
@@ -57,6 +71,12 @@ func (l *loader) loadSource(i int) {
 
 func (l *loader) loadSink(i int) {
 	s, config := &l.Sinks[i], item(sinks, i, "config")
+	if l.isHeld(sinks, i) {
+		held := &heldSink{from: l.doc.At(config + ".from").TextOrEmpty()}
+		held.SetDefaults()
+		s.Config = held
+		return
+	}
 	l.checkMaxLag(i)
 	kind, known := l.sinkKind(s.Kind)
 	if !known || !l.doc.Decoded(item(sinks, i, "kind")) {
@@ -115,8 +135,11 @@ func (l *loader) checkMaxLag(i int) {
 }
 
 func (l *loader) checkSections() {
+	if l.managed() {
+		return
+	}
 	if len(l.Sources) == 0 && l.doc.Decoded(sources) {
-		l.doc.Error(conf.CodeMissingKey, sources, "the node has no source", "list one under sources, or use run --stdin; outfall init writes a file to start from")
+		l.doc.Error(conf.CodeMissingKey, sources, "the node has no source", "list one under sources, or use run --stdin; outfall init writes a file to start from. A node that is defined through the API says so with admin.allow: {}")
 	}
 	if len(l.Sinks) == 0 && !l.Overrides.changeSink() && l.doc.Decoded(sinks) {
 		l.doc.Error(conf.CodeMissingKey, sinks, "the node has no sink", "list one under sinks; outfall kinds shows what there is")

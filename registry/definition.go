@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"reflect"
 	"time"
 
 	"github.com/outfall/outfall/connectors"
@@ -27,6 +28,13 @@ type Definition struct {
 	Hash string
 	// Warnings are problems that do not stop the node.
 	Warnings []Problem
+	// Held is why Salvage could not run all of a bundle.
+	Held []Problem
+
+	// read and ofFile give the file as it was read, and its own definitions.
+	// They are functions, because fmt prints even unexported text.
+	read   func() reading
+	ofFile func() *Bundle
 }
 
 // Node holds the keys under node.
@@ -45,11 +53,18 @@ func (n *Node) SetDefaults() { n.ClockWait = policy.Duration(10 * time.Minute) }
 // Admin holds the keys under admin.
 type Admin struct {
 	// Listen is empty if there is no admin port.
-	Listen string `key:"listen" doc:"The address of metrics, health checks and the API, or none."`
+	Listen string          `key:"listen" doc:"The address of metrics, health checks and the API, or none."`
+	TLS    *conf.TLS       `key:"tls" doc:"Serve the port over TLS, and so the API to other hosts. With ca_cert, they need client certificates too."`
+	Allow  *conf.Allowance `key:"allow" doc:"What definitions from the API or a fleet may use of this machine; by default nothing. A file with this key, even as {}, needs no source or sink."`
 }
 
 // SetDefaults fills in the default of every key.
 func (a *Admin) SetDefaults() { a.Listen = "127.0.0.1:9464" }
+
+// SamePort reports whether both ask for the same listener.
+func (a *Admin) SamePort(b *Admin) bool {
+	return a.Listen == b.Listen && reflect.DeepEqual(a.TLS, b.TLS)
+}
 
 // Stream is one named stream.
 type Stream struct {
@@ -69,6 +84,8 @@ type Connector struct {
 	// Fingerprint covers kind, stream and config after secrets are resolved,
 	// so a reload restarts the connector when it differs. It is never shown.
 	Fingerprint [32]byte
+	// reach holds the hosts of each secret that admin.allow has lent to the connector.
+	reach map[string]conf.Hosts
 }
 
 // SetDefaults fills in the default of every key.

@@ -17,6 +17,9 @@ func (a *Admin) Validate(r conf.Report) {
 	if _, ok := parseAddress(a.Listen); !ok && a.Listen != noAdminPort {
 		r.Error("listen", fmt.Sprintf("%q is not an address to listen on", a.Listen), "write host:port, such as 127.0.0.1:9464, or none")
 	}
+	if a.TLS.On() { // the rules of every listener's tls
+		(&conf.Listener{Listen: "localhost:0", TLS: a.TLS}).Validate(r)
+	}
 }
 
 type address struct {

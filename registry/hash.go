@@ -17,6 +17,11 @@ func (l *loader) hash() string {
 	parts := []string{fmt.Sprint("node", l.doc.Typed("node")), fmt.Sprint("admin", l.doc.Typed("admin"))}
 	if l.Fleet != nil {
 		parts = append(parts, fmt.Sprint("fleet", l.doc.Typed("fleet")))
+		l.Fleet.Fingerprint = sha256.Sum256(fmt.Append(nil, l.doc.Resolved("fleet")))
+	}
+	inUse := map[string]bool{}
+	for _, s := range l.Sources {
+		inUse[s.Stream] = true
 	}
 	for i := range l.Streams {
 		buffer := &l.Streams[i].Buffer
@@ -26,18 +31,19 @@ func (l *loader) hash() string {
 		}
 		// Declaring a stream with only its id changes nothing, if it exists anyway.
 		settings := l.doc.Typed(item(streams, i, ""))
-		inUse := slices.ContainsFunc(l.connectors(SourceRole), func(c placed) bool { return c.Stream == l.Streams[i].ID })
-		if len(settings) > 1 || !inUse {
+		if len(settings) > 1 || !inUse[l.Streams[i].ID] {
 			parts = append(parts, fmt.Sprint("stream", settings))
 		}
 	}
 	defaultStream := fmt.Sprintf("%q=%q", ".stream", DefaultStream)
 	for _, c := range l.connectors(SourceRole, SinkRole)[l.replaced:] {
 		c.Fingerprint = sha256.Sum256(fmt.Appendf(nil, "%q %q %q", c.Kind, c.Stream, l.doc.Resolved(c.path("config"))))
+		c.fingerprintReach()
 		// The default stream is no default of the key, since it depends on auto_create_stream.
 		settings := slices.DeleteFunc(l.doc.Typed(c.path("")), func(s string) bool { return s == defaultStream })
 		parts = append(parts, fmt.Sprint(c.role, settings))
 	}
+	parts = append(parts, l.settleUplink()...)
 	for i := range l.Tasks {
 		parts = append(parts, fmt.Sprint("task", l.doc.Typed(item(tasks, i, ""))))
 	}

@@ -1,5 +1,10 @@
 // Package registry knows what exists on a node: the kinds that are compiled in,
-// and the definition that the node's file gives.
+// the definition that the node's file gives, and the bundles that the API or a
+// fleet adds to it.
+//
+// A bundle goes through the file's validation, and may use of the machine only
+// what admin.allow lists. Its literal credentials leave the package only for the
+// data directory. The file is valid without any bundle.
 //
 // Loading is all or nothing. It reports every problem at once, opens no socket
 // and changes no file. No problem holds a credential or an expanded value. Two
@@ -15,6 +20,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/conf"
@@ -40,6 +46,8 @@ type Options struct {
 	// OnlyTasks passes in silence over what this machine lacks for anything but
 	// tasks. Only their plans are then fit for running.
 	OnlyTasks bool
+	// UntilDone makes sources end after the input that there is now, if they can.
+	UntilDone bool
 	Overrides Overrides
 }
 
@@ -50,9 +58,9 @@ type file struct {
 	Admin     Admin      `key:"admin" doc:"The admin port."`
 	Fleet     *Fleet     `key:"fleet" doc:"The NATS server from which the node takes revisions."`
 	Streams   []Stream   `key:"streams" doc:"Streams whose settings are not the defaults."`
-	Sources   []Source   `key:"sources" doc:"Where events come from; at least one."`
+	Sources   []Source   `key:"sources" doc:"Where events come from; at least one, unless admin.allow or fleet is given."`
 	Tasks     []Task     `key:"tasks" doc:"What happens to events between streams."`
-	Sinks     []Sink     `key:"sinks" doc:"Where events go; at least one."`
+	Sinks     []Sink     `key:"sinks" doc:"Where events go; at least one, unless admin.allow or fleet is given."`
 	Pipelines []Pipeline `key:"pipelines" doc:"Sources, tasks and sinks put together without naming streams."`
 }
 
@@ -76,15 +84,26 @@ func Parse(name string, data []byte, o Options) (*Definition, error) {
 	if err != nil {
 		return nil, err
 	}
+	return l.finish(name, data)
+}
+
+func (l *loader) finish(name string, data []byte) (*Definition, error) {
 	var def *Definition
 	if l.doc.Root != nil && l.withinLimits() {
 		def = l.load()
+		l.checkAllowedPaths(name)
 	}
 	problems, failed := l.doc.Problems()
 	if failed {
 		return nil, Problems(problems)
 	}
-	def.Warnings = problems
+	r := reading{name, l.dir, data, l.Options}
+	def.Warnings, def.read, def.ofFile = problems, func() reading { return r }, sync.OnceValue(r.fileParts)
+	for _, source := range def.Sources {
+		if follower, ok := source.Config.(connectors.Follower); ok && l.UntilDone {
+			follower.StopFollowing()
+		}
+	}
 	return def, nil
 }
 
@@ -118,6 +137,11 @@ type loader struct {
 	hasFile bool
 	// replaced counts the sources at the start of the list that --stdin replaces.
 	replaced int
+	// bundle is nil for the file alone. held is not nil while it is being salvaged.
+	bundle *Bundle
+	held   map[conf.Part]bool
+	// wholeFile is set if the file has sources and sinks of its own.
+	wholeFile bool
 }
 
 func newLoader(name string, data []byte, o Options) (*loader, error) {
@@ -153,15 +177,12 @@ func (l *loader) load() *Definition {
 			"upgrade Outfall, or write version: "+strconv.Itoa(formatVersion))
 	}
 	l.settleNode()
+	l.addBundle()
 	l.checkIDs()
+	l.keepFileApart()
 	running, parts := l.loadTasks()
 	l.overrideConnectors(running)
-	for i := range l.Sources {
-		l.loadSource(i)
-	}
-	for i := range l.Sinks {
-		l.loadSink(i)
-	}
+	l.loadConnectors()
 	l.checkSections()
 	existing := l.wire(running)
 	l.checkExclusive()

@@ -18,7 +18,11 @@ const (
 	labelPattern  = `^[A-Za-z_][A-Za-z0-9_.-]{0,63}$`
 )
 
-const maxLabelBytes = 1024
+const (
+	maxLabelBytes = 1024
+	maxIDBytes    = 64
+	idHint        = "use 1 to 64 letters, digits, _ or -, starting with a letter or digit"
+)
 
 var (
 	validID     = regexp.MustCompile(idPattern)
@@ -84,7 +88,7 @@ func (l *loader) checkID(path, id string) bool {
 	}
 	valid := validID.MatchString(id)
 	if !valid {
-		l.doc.Error(CodeInvalidID, path, fmt.Sprintf("%q cannot be an id", id), "use 1 to 64 letters, digits, _ or -, starting with a letter or digit")
+		l.doc.Error(CodeInvalidID, path, fmt.Sprintf("%q cannot be an id", id), idHint)
 	}
 	return valid
 }
@@ -105,7 +109,12 @@ func (l *loader) checkUnique(section string, ids []string) {
 		if ids[j] != id {
 			message = fmt.Sprintf("the %s %q and %q differ only in case", section, ids[j], id)
 		}
-		l.doc.Error(CodeDuplicateID, path, fmt.Sprintf("%s; the first is on line %d", message, l.doc.Position(item(section, j, "id")).Line), "rename one")
+		if first := l.doc.Position(item(section, j, "id")); l.partAt(path) == nil {
+			message += fmt.Sprintf("; the first is on line %d", first.Line)
+		} else if first.Part == nil {
+			message += "; the other is in the node's file"
+		}
+		l.doc.Error(CodeDuplicateID, path, message, "rename one")
 	}
 }
 
@@ -120,17 +129,24 @@ func (c placed) path(key string) string { return item(c.role.Section(), c.index,
 
 func (c placed) String() string { return fmt.Sprintf("the %s %q", c.role, c.ID) }
 
+func (l *loader) connector(role Role, i int) placed {
+	if role == SourceRole {
+		return placed{&l.Sources[i].Connector, role, i}
+	}
+	return placed{&l.Sinks[i].Connector, role, i}
+}
+
 // connectors lists those of the given roles.
 func (l *loader) connectors(roles ...Role) []placed {
 	var all []placed
 	if slices.Contains(roles, SourceRole) {
 		for i := range l.Sources {
-			all = append(all, placed{&l.Sources[i].Connector, SourceRole, i})
+			all = append(all, l.connector(SourceRole, i))
 		}
 	}
 	if slices.Contains(roles, SinkRole) {
 		for i := range l.Sinks {
-			all = append(all, placed{&l.Sinks[i].Connector, SinkRole, i})
+			all = append(all, l.connector(SinkRole, i))
 		}
 	}
 	return all

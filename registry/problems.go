@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/outfall/outfall/connectors/conf"
@@ -37,6 +38,11 @@ func (p Problems) Error() string {
 		texts[i] = problem.String()
 	}
 	return strings.Join(texts, "\n\n")
+}
+
+// Fatal reports whether one is an error.
+func (p Problems) Fatal() bool {
+	return slices.ContainsFunc(p, func(problem Problem) bool { return problem.Severity == conf.Error })
 }
 
 // Nearest gives the name among others that name is likely a slip for, or "".

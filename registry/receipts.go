@@ -25,6 +25,14 @@ func (l *loader) takesReceipts(c placed) bool {
 	return c.role == SinkRole && l.traits(c.index).From != ""
 }
 
+func (l *loader) succeeds(c placed) bool {
+	if c.role != SinkRole {
+		return false
+	}
+	_, succeeds := l.Sinks[c.index].Config.(connectors.Successor)
+	return succeeds
+}
+
 // wireReceipts gives each sink with from its stream, and lists the streams of receipts.
 func (l *loader) wireReceipts() (created []Stream) {
 	leaves, known := map[string]connectors.Goods{}, true
@@ -44,6 +52,12 @@ func (l *loader) wireReceipts() (created []Stream) {
 		}
 		c.Stream = ReceiptsOf(traits.From)
 		goods, exists := leaves[traits.From]
+		if l.isHeld(sinks, c.index) {
+			if _, listed := findStream(created, c.Stream); !listed {
+				created = append(created, Stream{ID: c.Stream, Stream: policy.ReceiptStream()})
+			}
+			continue
+		}
 		if !known || goods == traits.Takes && traits.From != c.ID {
 			continue
 		}
@@ -72,11 +86,13 @@ func (l *loader) introduce() {
 	for i := range l.Sinks {
 		s := &l.Sinks[i]
 		successor, ok := s.Config.(connectors.Successor)
-		for _, from := range l.Sinks {
-			if ok && from.ID == l.traits(i).From {
-				successor.Follow(from.Config)
-				s.Fingerprint = sha256.Sum256(append(s.Fingerprint[:], from.Fingerprint[:]...))
-			}
+		if !ok {
+			continue
+		}
+		id := l.traits(i).From
+		if from, found := find(l.Sinks, func(from Sink) bool { return from.ID == id }); found {
+			successor.Follow(from.Config)
+			s.Fingerprint = sha256.Sum256(append(s.Fingerprint[:], from.Fingerprint[:]...))
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,7 +69,12 @@ func (l *loader) refuseTaskDelivery() {
 // loadTasks expands the pipelines, and gives the tasks that run and those that
 // are only parts of pipelines.
 func (l *loader) loadTasks() (running, parts []Task) {
-	steps := map[string][]Step{}
+	steps, inPipeline, members := map[string][]Step{}, map[string]bool{}, l.members()
+	for _, p := range l.Pipelines {
+		for _, id := range p.Tasks {
+			inPipeline[id] = true
+		}
+	}
 	for i := range l.Tasks {
 		t := &l.Tasks[i]
 		t.path = item(tasks, i, "")
@@ -78,9 +84,9 @@ func (l *loader) loadTasks() (running, parts []Task) {
 		}
 		steps[t.ID] = l.loadSteps(t.path, mode)
 		t.Plan = l.plan(t.path, t.SinkStreams, steps[t.ID])
-		if !slices.ContainsFunc(l.Pipelines, func(p Pipeline) bool { return slices.Contains(p.Tasks, t.ID) }) {
+		if !inPipeline[t.ID] {
 			t.Stream = cmp.Or(t.Stream, DefaultStream)
-			if len(t.Plan.Outputs) == 0 && l.doc.Decoded(t.path) && l.doc.Decoded(pipelines) {
+			if len(t.Plan.Outputs) == 0 && l.doc.Decoded(t.path) && l.doc.Decoded(pipelines) && !l.isHeld(tasks, i) {
 				l.doc.Error(conf.CodeMissingKey, t.path, fmt.Sprintf("%s publishes nowhere", t), "give it sink_streams, or name it in a pipeline")
 			}
 			running = append(running, *t)
@@ -91,12 +97,16 @@ func (l *loader) loadTasks() (running, parts []Task) {
 		}
 		parts = append(parts, *t)
 	}
+	taken := map[string]bool{}
+	for _, t := range running {
+		taken[strings.ToLower(t.ID)] = true
+	}
 	for i := range l.Pipelines {
-		pass, has := l.expand(i, steps)
-		if has && slices.ContainsFunc(running, func(t Task) bool { return strings.EqualFold(t.ID, pass.ID) }) {
+		pass, has := l.expand(i, steps, members)
+		if has && taken[strings.ToLower(pass.ID)] {
 			l.doc.Error(CodeDuplicateID, item(pipelines, i, "id"), fmt.Sprintf("%s runs as a task of that id, and there is one already", &pass), "rename one")
 		} else if has {
-			running = append(running, pass)
+			running, taken[strings.ToLower(pass.ID)] = append(running, pass), true
 		}
 	}
 	for i := range running {
@@ -107,18 +117,14 @@ func (l *loader) loadTasks() (running, parts []Task) {
 }
 
 // expand gives the ith pipeline's connectors their streams, and gives its task if it has one.
-func (l *loader) expand(i int, steps map[string][]Step) (pass Task, has bool) {
+func (l *loader) expand(i int, steps map[string][]Step, all members) (pass Task, has bool) {
 	p := &l.Pipelines[i]
 	pass = Task{ID: p.ID, Name: p.Name, Description: p.Description, Stream: p.ID, path: item(pipelines, i, "")}
 	pass.SetDefaults()
 	pass.DeadLetters.SetDefaults()
 	var joined []Step
-	var ids []string
-	for _, t := range l.Tasks {
-		ids = append(ids, t.ID)
-	}
 	for j, id := range p.Tasks {
-		if at := l.member(pass.path, "task", j, id, ids); at >= 0 {
+		if at := l.member(pass.path, "task", j, id, all); at >= 0 {
 			t := &l.Tasks[at]
 			if joined, pass.Enabled = append(joined, steps[id]...), pass.Enabled && t.Enabled; j == 0 {
 				pass.StartFrom, pass.DeadLetters = t.StartFrom, t.DeadLetters
@@ -127,33 +133,45 @@ func (l *loader) expand(i int, steps map[string][]Step) (pass Task, has bool) {
 		// Sinks keep their stream, and so their backlog, when tasks are added.
 		pass.Stream, pass.SinkStreams = p.ID+"-in", []string{p.ID}
 	}
-	l.join(&pass, SourceRole, p.Sources, pass.Stream)
-	l.join(&pass, SinkRole, p.Sinks, p.ID)
+	l.join(&pass, SourceRole, p.Sources, pass.Stream, all)
+	l.join(&pass, SinkRole, p.Sinks, p.ID, all)
 	pass.Plan = l.plan(pass.path, pass.SinkStreams, joined)
 	return pass, len(p.Tasks) > 0
 }
 
-// member finds the jth of a pipeline's sources, tasks or sinks among their ids.
-func (l *loader) member(pipeline, what string, j int, id string, among []string) int {
-	at, path := slices.Index(among, id), conf.Join(pipeline, what+"s."+strconv.Itoa(j))
-	if at < 0 && l.doc.Decoded(path) {
-		l.doc.Reject(CodeUnknownID, path, fmt.Sprintf("no %s %q%s", what, id, conf.DidYouMean(id, among)), "define it under "+what+"s")
+// members gives the index of each source, task and sink, by what it is and then by id.
+type members map[string]map[string]int
+
+func (l *loader) members() members {
+	all := members{"task": {}, string(SourceRole): {}, string(SinkRole): {}}
+	for i, t := range slices.Backward(l.Tasks) {
+		all["task"][t.ID] = i
 	}
-	return at
+	for _, c := range slices.Backward(l.connectors(SourceRole, SinkRole)) {
+		all[string(c.role)][c.ID] = c.index
+	}
+	return all
 }
 
-func (l *loader) join(pass *Task, role Role, members []string, stream string) {
-	all := l.connectors(role)
-	ids := make([]string, len(all))
-	for i, c := range all {
-		ids[i] = c.ID
+// member finds the jth of a pipeline's sources, tasks or sinks, or gives -1.
+func (l *loader) member(pipeline, what string, j int, id string, all members) int {
+	if at, found := all[what][id]; found {
+		return at
 	}
-	for j, id := range members {
-		at := l.member(pass.path, string(role), j, id, ids)
+	if path := conf.Join(pipeline, what+"s."+strconv.Itoa(j)); l.doc.Decoded(path) {
+		among := slices.Sorted(maps.Keys(all[what]))
+		l.doc.Reject(CodeUnknownID, path, fmt.Sprintf("no %s %q%s", what, id, conf.DidYouMean(id, among)), "define it under "+what+"s")
+	}
+	return -1
+}
+
+func (l *loader) join(pass *Task, role Role, ids []string, stream string, all members) {
+	for j, id := range ids {
+		at := l.member(pass.path, string(role), j, id, all)
 		if at < 0 {
 			continue
 		}
-		c := all[at]
+		c := l.connector(role, at)
 		if c.Stream != "" && c.Stream != stream || c.AutoCreateStream {
 			l.doc.Reject(CodeConflict, conf.Join(pass.path, role.Section()+"."+strconv.Itoa(j)), fmt.Sprintf("%s is in %s, and has another stream already", c, pass),
 				"remove its stream, and name it in one pipeline only")
@@ -168,16 +186,17 @@ func (l *loader) checkCycles(all []Task) {
 		entered = 1
 		cleared = 2
 	)
-	seen := map[string]int{}
+	seen, readers := map[string]int{}, map[string][]*Task{}
+	for i := range all {
+		readers[all[i].Stream] = append(readers[all[i].Stream], &all[i])
+	}
 	var way []string
 	var follow func(stream string)
 	follow = func(stream string) {
 		seen[stream], way = entered, append(way, stream)
-		for i := range all {
-			t := &all[i]
+		for _, t := range readers[stream] {
 			for _, next := range t.Plan.Outputs {
 				switch {
-				case t.Stream != stream:
 				case seen[next] == entered:
 					circle := append(slices.Clone(way[slices.Index(way, next):]), next)
 					l.doc.Error(CodeCycle, l.outputPath(t, next), fmt.Sprintf("%s closes a cycle of streams: %s", t, strings.Join(circle, " -> ")),

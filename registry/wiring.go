@@ -13,6 +13,9 @@ import (
 // DefaultStream is the stream of a connector that names none.
 const DefaultStream = "default"
 
+// maxListed bounds the names in a hint.
+const maxListed = 20
+
 func (c *Connector) streamID() string {
 	if c.AutoCreateStream {
 		return cmp.Or(c.Stream, c.ID)
@@ -28,12 +31,14 @@ type end struct {
 	// A source that --stdin replaces neither reads nor writes. creates is set for
 	// every source, a task's output, and a sink with auto_create_stream.
 	reads, writes, creates bool
+	// loose is set if its counterpart may be missing for now.
+	loose bool
 }
 
 // ends gives each connector its stream, and lists every end. If sound is false
 // a name is missing, so any complaint about the others may be false.
 func (l *loader) ends(running []Task) (all []end, sound bool) {
-	sound = len(l.Sources) > 0 && len(l.Sinks) > 0 && l.doc.Decoded(tasks) && l.doc.Decoded(pipelines)
+	sound = (len(l.Sources) > 0 && len(l.Sinks) > 0 || l.managed()) && l.doc.Decoded(tasks) && l.doc.Decoded(pipelines)
 	for i, c := range l.connectors(SourceRole, SinkRole) {
 		if l.takesReceipts(c) {
 			continue
@@ -55,6 +60,11 @@ func (l *loader) ends(running []Task) (all []end, sound bool) {
 			l.checkID(path, stream)
 		}
 	}
+	for i := range all {
+		e := &all[i]
+		e.loose = l.held != nil || l.managed() && !l.wholeFile && l.partAt(e.path) == nil
+		e.creates = e.creates || e.loose
+	}
 	return all, sound && !slices.ContainsFunc(all, func(e end) bool { return !validID.MatchString(e.stream) })
 }
 
@@ -66,23 +76,38 @@ func (l *loader) wire(running []Task) []Stream {
 	for i := range l.Streams {
 		complete = complete && l.doc.Decoded(item(streams, i, "id"))
 	}
+	// known gives each stream's index, and folded the first spelling of its name.
+	known, folded := map[string]int{}, map[string]string{}
+	note := func(i int) {
+		id := existing[i].ID
+		known[id], folded[strings.ToLower(id)] = i, cmp.Or(folded[strings.ToLower(id)], id)
+	}
+	for i := range existing {
+		note(i)
+	}
 	for _, e := range ends {
-		if _, exists := findStream(existing, e.stream); exists || !e.creates {
+		if _, exists := known[e.stream]; exists || !e.creates {
 			continue
 		}
-		if twin, ok := find(existing, func(s Stream) bool { return strings.EqualFold(s.ID, e.stream) }); ok && e.stream != "" {
-			l.doc.Error(CodeDuplicateID, e.path, fmt.Sprintf("the streams %q and %q differ only in case", twin.ID, e.stream), "use one spelling")
+		if twin := folded[strings.ToLower(e.stream)]; twin != "" {
+			l.doc.Error(CodeDuplicateID, e.path, fmt.Sprintf("the streams %q and %q differ only in case", twin, e.stream), "use one spelling")
 			complete = false
 		}
 		created := Stream{ID: e.stream}
 		created.SetDefaults()
 		existing = append(existing, created)
+		note(len(existing) - 1)
 	}
 	if complete {
-		l.checkRoutes(ends, existing)
+		l.checkRoutes(ends, existing, known)
 		l.checkCycles(running)
 	}
-	l.checkPromises(existing, running)
+	l.checkPromises(running, func(id string) (s Stream, exists bool) {
+		if i, exists := known[id]; exists {
+			return existing[i], true
+		}
+		return s, false
+	})
 	return append(existing, receipts...)
 }
 
@@ -90,8 +115,9 @@ func findStream(among []Stream, id string) (Stream, bool) {
 	return find(among, func(s Stream) bool { return s.ID == id })
 }
 
-func (l *loader) checkRoutes(ends []end, existing []Stream) {
+func (l *loader) checkRoutes(ends []end, existing []Stream, known map[string]int) {
 	var all, read []string
+	isRead := map[string]bool{}
 	for _, s := range existing {
 		all = append(all, s.ID)
 	}
@@ -99,17 +125,21 @@ func (l *loader) checkRoutes(ends []end, existing []Stream) {
 		if !e.reads {
 			continue
 		}
-		if read = append(read, e.stream); !slices.Contains(all, e.stream) {
-			l.doc.Error(CodeUnknownStream, e.path, fmt.Sprintf("%s reads the stream %q, which does not exist%s", e.who, e.stream, conf.DidYouMean(e.stream, all)),
-				"set its stream to one of "+strings.Join(all, ", "))
+		read, isRead[e.stream] = append(read, e.stream), true
+		if _, exists := known[e.stream]; !exists {
+			hint := "set its stream to one of " + strings.Join(all[:min(len(all), maxListed)], ", ")
+			if len(all) == 0 {
+				hint = "add a source that publishes to it"
+			}
+			l.doc.Error(CodeUnknownStream, e.path, fmt.Sprintf("%s reads the stream %q, which does not exist%s", e.who, e.stream, conf.DidYouMean(e.stream, all)), hint)
 		}
 	}
 	for _, e := range ends {
-		if !e.writes || slices.Contains(read, e.stream) {
+		if !e.writes || isRead[e.stream] {
 			continue
 		}
 		message := fmt.Sprintf("%s publishes to the stream %q, which no sink reads", e.who, e.stream)
-		if _, declared := findStream(l.Streams, e.stream); declared {
+		if declared := known[e.stream] < len(l.Streams); declared || e.loose {
 			l.doc.Warn(CodeUnreadStream, e.path, message, "add a sink; until then events stay only for wal.retain, and while there is room")
 			continue
 		}
@@ -120,18 +150,18 @@ func (l *loader) checkRoutes(ends []end, existing []Stream) {
 }
 
 // checkPromises checks each connector against the settings of its stream.
-func (l *loader) checkPromises(existing []Stream, running []Task) {
+func (l *loader) checkPromises(running []Task, streamOf func(id string) (Stream, bool)) {
 	for i := range running {
 		t := &running[i]
-		if stream, exists := findStream(existing, t.Stream); exists && policy.AtLeastOnce.AllowedOn(stream.Stream) != nil {
+		if stream, exists := streamOf(t.Stream); exists && policy.AtLeastOnce.AllowedOn(stream.Stream) != nil {
 			l.doc.Error(CodeDeliveryMode, conf.Join(t.path, "stream"), fmt.Sprintf("%s reads %q, which may overwrite events before it has them", t, t.Stream),
 				"turn the stream's log on, or set its buffer.mode to block")
 		}
 	}
 	for i, s := range l.Sinks {
-		stream, exists := findStream(existing, s.Stream)
+		stream, exists := streamOf(s.Stream)
 		mode := item(sinks, i, "config.delivery.mode")
-		if !exists || s.Config == nil || !l.doc.Decoded(mode) {
+		if !exists || s.Config == nil || !l.doc.Decoded(mode) || l.isHeld(sinks, i) {
 			continue
 		}
 		if err := s.Config.Settings().Delivery.Mode.AllowedOn(stream.Stream); err != nil {
@@ -140,7 +170,7 @@ func (l *loader) checkPromises(existing []Stream, running []Task) {
 		}
 	}
 	for i, s := range l.Sources {
-		stream, _ := findStream(existing, s.Stream)
+		stream, _ := streamOf(s.Stream)
 		blocks := stream.WAL.Enabled && stream.WAL.OnFull == policy.FullBlock || stream.Mode() != policy.BufferDrop
 		if blocks && l.runs(placed{&s.Connector, SourceRole, i}) && s.Config.Traits().CannotPushBack {
 			l.doc.Warn(conf.CodeRisky, item(sources, i, "stream"),
@@ -151,7 +181,9 @@ func (l *loader) checkPromises(existing []Stream, running []Task) {
 }
 
 // runs reports whether a connector is enabled and its config can be asked.
-func (l *loader) runs(c placed) bool {
+func (l *loader) runs(c placed) bool { return c.Enabled && l.known(c) }
+
+func (l *loader) known(c placed) bool {
 	known := c.role == SourceRole && l.Sources[c.index].Config != nil || c.role == SinkRole && l.Sinks[c.index].Config != nil
-	return known && c.Enabled && l.doc.Decoded(c.path("config"))
+	return known && l.doc.Decoded(c.path("config"))
 }

@@ -45,7 +45,7 @@ func (a *app) checkCommand() *cobra.Command {
 			if o.Timeout <= 0 {
 				return usageError{errors.New("--timeout must be above zero")}
 			}
-			def, err := registry.Load(a.config, registry.Options{Kinds: kinds.All()})
+			def, err := registry.LoadDeployed(a.config, registry.Options{Kinds: kinds.All()})
 			if err != nil {
 				return err
 			}

@@ -99,6 +99,7 @@ func (a *app) rootCommand() *cobra.Command {
 		a.deadCommand(),
 		a.inspectCommand(),
 		a.tryCommand(),
+		a.registryCommand(),
 		a.fleetCommand(),
 		a.versionCommand(),
 		a.manCommand(),

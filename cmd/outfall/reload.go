@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outfall/outfall/core/admin"
-	"github.com/outfall/outfall/core/status"
 )
 
 func (a *app) reloadCommand() *cobra.Command {
@@ -38,7 +37,7 @@ func (a *app) reloadCommand() *cobra.Command {
 			for _, warning := range result.Warnings {
 				cmd.PrintErrln(warning)
 			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), describeReload(&result))
+			_, err = fmt.Fprint(cmd.OutOrStdout(), describeRestarts("reloaded; config hash "+result.ConfigHash, result.Stopped, result.Started))
 			return err
 		},
 	}
@@ -46,15 +45,15 @@ func (a *app) reloadCommand() *cobra.Command {
 	return cmd
 }
 
-func describeReload(r *status.Reloaded) string {
-	lines := []string{"reloaded; config hash " + r.ConfigHash}
-	for _, name := range r.Stopped {
-		if !slices.Contains(r.Started, name) {
+func describeRestarts(headline string, stopped, started []string) string {
+	lines := []string{headline}
+	for _, name := range stopped {
+		if !slices.Contains(started, name) {
 			lines = append(lines, "  stopped "+name)
 		}
 	}
-	for _, name := range r.Started {
-		if slices.Contains(r.Stopped, name) {
+	for _, name := range started {
+		if slices.Contains(stopped, name) {
 			lines = append(lines, "  restarted "+name)
 		} else {
 			lines = append(lines, "  started "+name)

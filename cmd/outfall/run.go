@@ -16,12 +16,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/outfall/outfall/cmd/outfall/kinds"
-	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/stdio"
 	"github.com/outfall/outfall/core"
 	"github.com/outfall/outfall/core/logs"
 	"github.com/outfall/outfall/core/status"
 	"github.com/outfall/outfall/registry"
+	"github.com/outfall/outfall/streams"
 )
 
 // silent is a level at which nothing is logged.
@@ -81,17 +81,12 @@ func (f *runFlags) load(path string) (*registry.Definition, error) {
 		}
 		overrides.Labels[key] = value
 	}
-	def, err := registry.Load(path, registry.Options{Kinds: kinds.All(), Overrides: overrides})
+	def, err := registry.Load(path, registry.Options{Kinds: kinds.All(), Overrides: overrides, UntilDone: f.untilDone})
 	if err != nil {
 		return nil, err
 	}
 	for _, warning := range def.Warnings {
 		fmt.Fprintln(os.Stderr, warning.String())
-	}
-	for _, source := range def.Sources {
-		if follower, ok := source.Config.(connectors.Follower); ok && f.untilDone {
-			follower.StopFollowing()
-		}
 	}
 	return def, nil
 }
@@ -133,14 +128,14 @@ func (f *runFlags) run(cmd *cobra.Command, path string) error {
 	unit := service{slog.Default()}
 	recovered := unit.recovering(ctx)
 	node, err := core.Start(def, core.Options{
-		Log: log, Stdin: cmd.InOrStdin(), Stdout: stdout, Version: buildVersion(), Built: buildDate(), Reloading: unit.reloading,
+		Log: log, Stdin: cmd.InOrStdin(), Stdout: stdout, Version: buildVersion(), Built: buildDate(), Clock: streams.ThisMachine(), Reloading: unit.reloading,
 		File: path, Load: func() (*registry.Definition, error) { return f.load(path) },
 	})
 	recovered()
 	if err != nil {
 		return err
 	}
-	log.Info("started", "node", node.ID(), "version", buildVersion(), "config_hash", def.Hash, "data_dir", def.Node.DataDir)
+	log.Info("started", "node", node.ID(), "version", buildVersion(), "config_hash", node.ConfigHash(), "data_dir", def.Node.DataDir)
 	unit.attend(ctx, node)
 	releaseStartup()
 	go reloadOnHangup(ctx, node, hangups)

@@ -41,7 +41,8 @@ func (a *app) validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "validate",
 		Short: "Check the node's file",
-		Long: `Validate checks the node's file and the local files that it names, and opens no socket.
+		Long: `Validate checks the node's file, together with the deployed revision if its data directory has
+one, and the local files that they name. It opens no socket.
 It lists every problem, or prints the config hash and the worst-case disk use.`,
 		Example: `  outfall validate -c node.yaml
   outfall validate -c gateway.yaml --allow-unresolved --json`,
@@ -52,7 +53,7 @@ It lists every problem, or prints the config hash and the worst-case disk use.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			def, err := registry.Load(a.config, registry.Options{Kinds: kinds.All(), AllowUnresolved: allowUnresolved})
+			def, err := registry.LoadDeployed(a.config, registry.Options{Kinds: kinds.All(), AllowUnresolved: allowUnresolved})
 			var v verdict
 			if v.Problems, _ = errors.AsType[registry.Problems](err); err == nil {
 				v = verdict{Valid: true, Hash: def.Hash, Disk: worstDiskUse(def), Problems: append([]registry.Problem{}, def.Warnings...)}

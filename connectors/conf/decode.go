@@ -25,13 +25,10 @@ const (
 // Decode fills the struct that config points to with its defaults, and then
 // from the value at path.
 func (d *Document) Decode(path string, config any, mode Mode) {
-	k, v := Declare(config), reflect.ValueOf(config).Elem()
-	k.Walk(path, func(at string, inner Key) {
-		parent := strings.TrimSuffix(strings.TrimSuffix(at, inner.Name), ".")
-		d.declared[inner.Name] = append(d.declared[inner.Name], parent)
-	})
+	k, v := d.declare(config), reflect.ValueOf(config).Elem()
+	d.declared = append(d.declared, declaration{path, k})
 	setDefaults(v)
-	decoder{d, mode}.value(path, d.At(path), k, v)
+	decoder{d, mode}.value(path, d.At(path), *k, v)
 }
 
 type decoder struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +19,8 @@ type Document struct {
 	// Root is nil if the file is not well-formed. A caller may replace it
 	// before it decodes the part that changes.
 	Root *Node
+	// Allowance is what the values of a Part may use.
+	Allowance Allowance
 
 	name, dir string
 	lines     []string
@@ -26,14 +29,26 @@ type Document struct {
 	failed []string
 	// settings holds each value that was decoded.
 	settings []setting
-	// declared holds the paths at which a key of each name would be known.
-	declared map[string][]string
+	// byItem finds the first so many of them, as indexed says, by itemOf their path.
+	byItem  map[string][]int
+	indexed int
+	// declared holds what was decoded at each path, and keys the declaration of each type.
+	declared []declaration
+	keys     map[reflect.Type]*Key
+	// uses holds the secrets that each Part takes, by itemOf their path.
+	uses        map[string][]use
+	secretFiles []string
 	// secrecy and credentials, which goes by line, say what an excerpt may show.
 	secrecy     map[string]secrecy
 	credentials map[int][]string
 	// expanded maps what references gave to the references.
 	expanded      map[string]string
 	expandedBytes int
+}
+
+type declaration struct {
+	path string
+	key  *Key
 }
 
 type finding struct {
@@ -49,12 +64,27 @@ type finding struct {
 // dir. declared is everything that the file may hold, so that even a file that
 // does not parse is quoted without its credentials.
 func Parse(name, dir string, data []byte, declared []Key) *Document {
-	d := &Document{
-		name: name, dir: dir, secrecy: secrecyByName(declared),
-		declared: map[string][]string{}, credentials: map[int][]string{}, expanded: map[string]string{},
-	}
+	d := NewDocument(name, dir)
+	d.secrecy = secrecyByName(declared)
 	d.parse(data)
 	return d
+}
+
+// NewDocument makes one with no file, for the caller to set its Root.
+func NewDocument(name, dir string) *Document {
+	return &Document{
+		name: name, dir: dir, byItem: map[string][]int{}, keys: map[reflect.Type]*Key{}, uses: map[string][]use{},
+		credentials: map[int][]string{}, expanded: map[string]string{},
+	}
+}
+
+// declare is Declare, done once for each type.
+func (d *Document) declare(config any) *Key {
+	t := reflect.TypeOf(config)
+	if d.keys[t] == nil {
+		d.keys[t] = new(Declare(config))
+	}
+	return d.keys[t]
 }
 
 // At gives the value at path, or nil.
@@ -122,6 +152,9 @@ func (d *Document) Problems() (problems []Problem, failed bool) {
 		p := Problem{
 			Severity: f.severity, Code: f.code, File: cmp.Or(f.at.Flag, d.name), Line: f.at.Line, Column: f.at.Column,
 			Message: d.unexpand(f.message), Hint: d.unexpand(f.hint),
+		}
+		if part := f.at.Part; part != nil {
+			p.File, p.Section, p.ID, p.Path = "", part.Section, part.ID, f.at.Path
 		}
 		p.Excerpt, p.caret = d.excerpt(f.at)
 		problems = append(problems, p)

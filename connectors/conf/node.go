@@ -13,6 +13,10 @@ type Position struct {
 	// Flag is set instead for what came from the command line. Such a value is
 	// not expanded, and a relative path in it starts at the working directory.
 	Flag string
+	// Part and Path, which is dotted from there, are set instead for what came
+	// through the API or from a fleet.
+	Part *Part
+	Path string
 }
 
 // Form is what a Node is.
@@ -30,6 +34,8 @@ const (
 // are shared, and so never changed. Its methods take nil for an absent value.
 type Node struct {
 	Form Form
+	// Bare is set for a number or a boolean that had no quotes.
+	Bare bool
 	Position
 	// Text is the value as typed, whatever type YAML would see in it.
 	Text    string
@@ -56,6 +62,15 @@ func Join(path, key string) string {
 		return path + key
 	}
 	return path + "." + key
+}
+
+// itemOf gives the start of a path that names a section's item, such as sinks.0.
+func itemOf(path string) string {
+	section, rest, _ := strings.Cut(path, ".")
+	if index, _, deeper := strings.Cut(rest, "."); deeper {
+		return path[:len(section)+1+len(index)]
+	}
+	return path
 }
 
 // within reports whether path is outer or lies beneath it.
@@ -164,5 +179,5 @@ func (n *Node) locate(path string, at Position) (*Node, Position) {
 	if i, err := strconv.Atoi(first); err == nil && i >= 0 && i < len(n.List()) {
 		return n.List()[i].locate(rest, n.List()[i].Position)
 	}
-	return nil, at
+	return nil, at.beneath(path)
 }

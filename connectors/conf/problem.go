@@ -43,10 +43,15 @@ type Problem struct {
 	Severity Severity `json:"severity"`
 	Code     Code     `json:"code"`
 	// File is the file's name, or the flag that gave the value.
-	File string `json:"file"`
+	File string `json:"file,omitempty"`
 	// Line and Column count from 1, and are 0 where there is no one place.
-	Line    int    `json:"line,omitempty"`
-	Column  int    `json:"column,omitempty"`
+	Line   int `json:"line,omitempty"`
+	Column int `json:"column,omitempty"`
+	// Section, ID and Path, which is dotted from the definition, are the place
+	// of a problem in what came through the API or from a fleet.
+	Section string `json:"section,omitempty"`
+	ID      string `json:"id,omitempty"`
+	Path    string `json:"path,omitempty"`
 	Message string `json:"message"`
 	// Excerpt is the line itself, with whatever may be a credential redacted.
 	Excerpt string `json:"excerpt,omitempty"`
@@ -58,6 +63,9 @@ type Problem struct {
 
 // Place is where the problem is, as file:line:column.
 func (p Problem) Place() string {
+	if p.Section != "" {
+		return strings.TrimSpace(Part{p.Section, p.ID}.String() + " " + p.Path)
+	}
 	if p.Line == 0 {
 		return p.File
 	}

@@ -69,6 +69,12 @@ func (d decoder) path(s setting, n *Node, e expansion) {
 		if strings.HasSuffix(s.resolved, "/") && path != "/" {
 			path += "/"
 		}
+		if n.Part != nil && !d.confinePath(s, path) {
+			return
+		}
+		if n.Part == nil && slices.Contains(keyFiles, lastKey(s.path)) {
+			d.secretFiles = append(d.secretFiles, path)
+		}
 		s.value.SetString(path)
 		if e.hasReferences() {
 			d.hide(s.value.String(), e.references())
@@ -84,6 +90,9 @@ func (d decoder) expand(s setting, n *Node) (e expansion, resolved bool) {
 	e, err := splitReferences(n.Text)
 	if err != nil {
 		d.Error(CodeBadReference, s.path, err.Error(), referenceHint)
+		return nil, false
+	}
+	if n.Part != nil && !d.mayRefer(s, e) {
 		return nil, false
 	}
 	resolved = true
@@ -102,6 +111,14 @@ func (d decoder) expand(s setting, n *Node) (e expansion, resolved bool) {
 		}
 		d.expandedBytes += len(p.value)
 		d.hide(p.value, p.String())
+		if p.path != "" && s.key.IsCredential() {
+			d.secretFiles = append(d.secretFiles, p.path)
+		}
+	}
+	if n.Part != nil && s.key.Type == urlType && e.hasReferences() && !e.hidesReferences() {
+		d.Reject(CodeNotAllowed, s.path, "outside the node's file a reference can stand only for a URL's password or in its query",
+			"write the scheme, the host and the path themselves")
+		return nil, false
 	}
 	return e, resolved
 }

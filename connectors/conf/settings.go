@@ -3,6 +3,7 @@ package conf
 import (
 	"encoding"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -71,10 +72,7 @@ func (d *Document) Resolved(path string) []string {
 
 func (d *Document) spell(path string, verbatim func(setting) string) []string {
 	var lines []string
-	for _, s := range d.settings {
-		if !within(s.path, path) {
-			continue
-		}
+	for s := range d.settingsAt(path) {
 		text := verbatim(s)
 		if !s.verbatim {
 			if text = s.key.spell(s.value); text == s.unset && !s.optional {
@@ -85,6 +83,28 @@ func (d *Document) spell(path string, verbatim func(setting) string) []string {
 	}
 	slices.Sort(lines)
 	return lines
+}
+
+// settingsAt gives those at and beneath path, without a look at other items'.
+func (d *Document) settingsAt(path string) iter.Seq[setting] {
+	for ; d.indexed < len(d.settings); d.indexed++ {
+		at := d.settings[d.indexed].path
+		section, _, _ := strings.Cut(at, ".")
+		for _, group := range slices.Compact([]string{section, itemOf(at)}) {
+			d.byItem[group] = append(d.byItem[group], d.indexed)
+		}
+	}
+	return func(yield func(setting) bool) {
+		if path == "" {
+			slices.Values(d.settings)(yield)
+			return
+		}
+		for _, i := range d.byItem[itemOf(path)] {
+			if within(d.settings[i].path, path) && !yield(d.settings[i]) {
+				return
+			}
+		}
+	}
 }
 
 // namesAbsentFile reports whether a message is about a file beneath path that

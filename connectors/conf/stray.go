@@ -51,7 +51,7 @@ func (d *Document) explain(s *strayKey) (message, hint string) {
 // if it lies directly above or beneath the mapping where the key was found.
 func (d *Document) home(s *strayKey) (path *string, near bool) {
 	here, least := segments(s.parent), 0
-	for _, candidate := range d.declared[s.name] {
+	for _, candidate := range d.homes(s) {
 		there, shared := segments(candidate), 0
 		for shared < min(len(here), len(there)) && (here[shared] == there[shared] || there[shared] == AnyItem) {
 			shared++
@@ -66,6 +66,22 @@ func (d *Document) home(s *strayKey) (path *string, near bool) {
 		}
 	}
 	return path, near
+}
+
+// homes lists the paths at which the stray key would be known. What another item
+// of a section declares says nothing of this one.
+func (d *Document) homes(s *strayKey) (paths []string) {
+	for _, declared := range d.declared {
+		if item := itemOf(declared.path); within(s.parent, strings.TrimRight(item, ".0123456789")) && strings.Contains(s.parent, ".") && !within(s.parent, item) {
+			continue
+		}
+		declared.key.Walk(declared.path, func(at string, k Key) {
+			if k.Name == s.name {
+				paths = append(paths, strings.TrimSuffix(strings.TrimSuffix(at, k.Name), "."))
+			}
+		})
+	}
+	return paths
 }
 
 func segments(path string) []string {

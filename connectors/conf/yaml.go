@@ -285,7 +285,9 @@ func (b *treeBuilder) build(n ast.Node, depth int) *Node {
 		}
 		return b.text(n.Value, at)
 	}
-	return b.text(n.GetToken().Value, at)
+	bare := b.text(n.GetToken().Value, at)
+	bare.Bare = true
+	return bare
 }
 
 // splitAtColon recognises a value such as host:9092 in a [list] within {braces},

@@ -8,76 +8,108 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/outfall/outfall/core/status"
 	"github.com/outfall/outfall/registry"
 )
 
+const (
+	jsonType  = "application/json"
+	linesType = "application/x-ndjson"
+	// bodyPatience is how long a request's body may take to arrive.
+	bodyPatience = 2 * time.Minute
+)
+
 // errorReply is the body of every reply that is not a success.
 type errorReply struct {
-	Error string `json:"error"`
+	Error    string             `json:"error"`
+	Problems []registry.Problem `json:"problems,omitempty"`
 }
 
 func api(node Node) http.Handler {
-	mux := http.NewServeMux()
-	route(mux, "GET /api/v1/status", func(*http.Request) (status.Node, error) { return node.Stats(), nil })
-	route(mux, "POST /api/v1/reload", func(*http.Request) (status.Reloaded, error) { return node.ReloadFile() })
-	route(mux, "POST /api/v1/sinks/{id}/dead/replay", func(r *http.Request) (status.Replayed, error) {
-		return node.Replay(r.Context(), r.PathValue("id"))
-	})
-	route(mux, "DELETE /api/v1/sinks/{id}/dead", func(r *http.Request) (result status.Purged, err error) {
-		letters, err := node.DeadLetters(r.PathValue("id"))
-		if err == nil {
-			result.Purged, err = letters.Purge()
+	// A node that nobody calls keeps no table of routes.
+	mux := sync.OnceValue(func() *http.ServeMux {
+		mux := http.NewServeMux()
+		for _, r := range routes(node) {
+			mux.Handle(r.method+" "+apiRoot+r.path, r.handler)
 		}
-		return result, err
+		return mux
 	})
-	for verb, paused := range map[string]bool{"pause": true, "resume": false} {
-		route(mux, "POST /api/v1/sinks/{id}/"+verb, func(r *http.Request) (status.Held, error) {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "no-store")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if r.ContentLength != 0 {
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyPatience)) // the server's own writers take one
+		}
+		mux().ServeHTTP(w, r)
+	})
+}
+
+// operatingRoutes are the calls that show and steer what runs.
+func operatingRoutes(node Node) []route {
+	const place = "earliest, latest, an offset, an event's id, a time, or how long ago"
+	hold := func(verb, summary string, paused bool) route {
+		return document(http.MethodPost, "/sinks/{id}/"+verb, summary, func(r *http.Request) (status.Held, error) {
 			return node.SetPaused(r.PathValue("id"), paused)
 		})
 	}
-	route(mux, "POST /api/v1/sinks/{id}/rewind", func(r *http.Request) (status.Rewound, error) {
-		var to Place
-		var dryRun bool
-		if err := readQuery(r, arguments{"to": to.Set, "dry_run": flag(&dryRun)}); err != nil {
-			return status.Rewound{}, err
-		}
-		if to == (Place{}) {
-			return status.Rewound{}, ArgumentError("the argument to is missing")
-		}
-		return node.Rewind(r.PathValue("id"), to, dryRun)
-	})
-	mux.Handle("GET /api/v1/streams/{id}/events", tailHandler(node))
-	mux.HandleFunc("GET /api/v1/sinks/{id}/dead", func(w http.ResponseWriter, r *http.Request) {
+	events := func(path, summary string, handler http.Handler) route {
+		return route{method: http.MethodGet, path: path, summary: summary, reply: reflect.TypeFor[Event](), lines: true, code: http.StatusOK, handler: handler}
+	}
+	return []route{
+		document(http.MethodGet, "/status", "Describe the node.", func(*http.Request) (status.Node, error) { return node.Stats(), nil }),
+		document(http.MethodPost, "/reload", "Read the node's file again, and apply it.", func(*http.Request) (status.Reloaded, error) { return node.ReloadFile() }),
+		events("/streams/{id}/events", "Give a stream's events.", tailHandler(node)).withQuery(map[string]string{
+			"from": "Where to start: " + place + ".", "last": "Start so many events before the end.",
+			"count": "Stop after so many events.", "follow": "Whether to wait for new events: true or false.",
+		}),
+		events("/sinks/{id}/dead", "Give the dead letters of a sink or a task.", deadHandler(node)),
+		document(http.MethodPost, "/sinks/{id}/dead/replay", "Send the dead letters again, and wait for the outcome.", func(r *http.Request) (status.Replayed, error) {
+			return node.Replay(r.Context(), r.PathValue("id"))
+		}),
+		document(http.MethodDelete, "/sinks/{id}/dead", "Delete the dead letters.", func(r *http.Request) (result status.Purged, err error) {
+			letters, err := node.DeadLetters(r.PathValue("id"))
+			if err == nil {
+				result.Purged, err = letters.Purge()
+			}
+			return result, err
+		}),
+		hold("pause", "Hold a sink or a task, across restarts.", true),
+		hold("resume", "Let a paused sink or task go on.", false),
+		document(http.MethodPost, "/sinks/{id}/rewind", "Move a sink's cursor.", func(r *http.Request) (status.Rewound, error) {
+			var to Place
+			var dryRun bool
+			if err := readQuery(r, arguments{"to": to.Set, "dry_run": flag(&dryRun)}); err != nil {
+				return status.Rewound{}, err
+			}
+			if to == (Place{}) {
+				return status.Rewound{}, ArgumentError("the argument to is missing")
+			}
+			return node.Rewind(r.PathValue("id"), to, dryRun)
+		}).withQuery(map[string]string{"to": "Where to: " + place + ".", "dry_run": "With true, only say what would happen."}),
+	}
+}
+
+func deadHandler(node Node) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		letters, err := node.DeadLetters(r.PathValue("id"))
 		if err != nil {
 			replyError(w, statusOf(err), err)
 			return
 		}
-		w.Header().Set("Content-Type", "application/x-ndjson")
+		w.Header().Set("Content-Type", linesType)
 		buffered := bufio.NewWriter(w)
 		lines := NewEventWriter(buffered)
 		if letters.Each(lines.WriteLetter) != nil || buffered.Flush() != nil {
 			panic(http.ErrAbortHandler) // so that the client does not take a part for the whole
 		}
-	})
-	return mux
-}
-
-// route serves a call that gives one JSON document.
-func route[T any](mux *http.ServeMux, pattern string, call func(*http.Request) (T, error)) {
-	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		result, err := call(r)
-		if err != nil {
-			replyError(w, statusOf(err), err)
-			return
-		}
-		reply(w, http.StatusOK, result)
-	})
+	}
 }
 
 // arguments gives the reader of each argument that a call takes.
@@ -121,21 +153,35 @@ func count(n *uint64) func(string) error {
 }
 
 func statusOf(err error) int {
-	if _, ok := errors.AsType[NotFoundError](err); ok {
-		return http.StatusNotFound
-	}
+	_, notFound := errors.AsType[NotFoundError](err)
 	_, badArgument := errors.AsType[ArgumentError](err)
-	if _, badFile := errors.AsType[registry.Problems](err); badFile || badArgument {
+	_, invalid := errors.AsType[registry.Problems](err)
+	switch {
+	case notFound, errors.Is(err, registry.ErrNotFound):
+		return http.StatusNotFound
+	case badArgument, invalid:
 		return http.StatusBadRequest
+	case errors.Is(err, registry.ErrStale):
+		return http.StatusPreconditionFailed
+	case errors.Is(err, errTooLarge):
+		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, registry.ErrNotStored):
+		return http.StatusInsufficientStorage
 	}
 	return http.StatusConflict
 }
 
 func reply[T any](w http.ResponseWriter, code int, body T) {
-	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Type", jsonType)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 }
 
-func replyError(w http.ResponseWriter, code int, err error) { reply(w, code, errorReply{err.Error()}) }
+func replyError(w http.ResponseWriter, code int, err error) {
+	problems, _ := errors.AsType[registry.Problems](err)
+	if taken, ok := errors.AsType[registry.TakenError](err); ok {
+		problems = taken.Problems
+	}
+	reply(w, code, errorReply{err.Error(), problems})
+}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,10 +12,12 @@ import (
 	"net/http"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/outfall/outfall/core/status"
+	"github.com/outfall/outfall/registry"
 )
 
 // statusPatience is far more than a node needs unless it hangs.
@@ -52,8 +55,15 @@ func NewClient(listen, dataDir string) *Client {
 
 var errUnauthorized = errors.New("unauthorized")
 
+// request is one call. Its body and its condition may be empty.
+type request struct {
+	method, path string
+	body         []byte
+	ifMatch      registry.Tag
+}
+
 // open makes a call, and gives the body of a successful reply.
-func (c *Client) open(ctx context.Context, method, path string) (io.ReadCloser, error) {
+func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	var address string
 	var unread error
 	// A refusal has the node write the files that it lacks, so a second try may work.
@@ -63,7 +73,7 @@ func (c *Client) open(ctx context.Context, method, path string) (io.ReadCloser, 
 		if errors.Is(unread, fs.ErrPermission) && address == "" {
 			break
 		}
-		if body, err := c.send(ctx, method, address, path, token); !errors.Is(err, errUnauthorized) {
+		if body, err := c.send(ctx, r, address, token); !errors.Is(err, errUnauthorized) {
 			return body, err
 		}
 	}
@@ -84,7 +94,7 @@ func (c *Client) find() (address, token string, err error) {
 	return r.Address, token, err
 }
 
-func (c *Client) send(ctx context.Context, method, address, path, token string) (io.ReadCloser, error) {
+func (c *Client) send(ctx context.Context, r request, address, token string) (io.ReadCloser, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, fmt.Errorf("no node with an admin port uses the data directory %s\n"+
@@ -93,9 +103,12 @@ func (c *Client) send(ctx context.Context, method, address, path, token string) 
 	if ip := net.ParseIP(host); host == "" || ip.IsUnspecified() {
 		address = net.JoinHostPort("127.0.0.1", port)
 	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+address+"/api/v1/"+path, nil)
+	request, err := http.NewRequestWithContext(ctx, r.method, "http://"+address+apiRoot+"/"+r.path, bytes.NewReader(r.body))
 	if err != nil {
 		return nil, err
+	}
+	if r.ifMatch != "" {
+		request.Header.Set("If-Match", `"`+string(r.ifMatch)+`"`)
 	}
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
@@ -118,11 +131,16 @@ func (c *Client) send(ctx context.Context, method, address, path, token string) 
 	case response.StatusCode == http.StatusUnauthorized:
 		return nil, errUnauthorized
 	}
-	return nil, &Error{Invalid: response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusNotFound, Message: body.Error}
+	invalid := []int{http.StatusBadRequest, http.StatusNotFound, http.StatusRequestEntityTooLarge}
+	return nil, &Error{Invalid: slices.Contains(invalid, response.StatusCode), Message: body.Error}
 }
 
-func call[T any](ctx context.Context, c *Client, method, path string) (result T, err error) {
-	body, err := c.open(ctx, method, path)
+func call[T any](ctx context.Context, c *Client, method, path string) (T, error) {
+	return exchange[T](ctx, c, request{method: method, path: path})
+}
+
+func exchange[T any](ctx context.Context, c *Client, r request) (result T, err error) {
+	body, err := c.open(ctx, r)
 	if err != nil {
 		return result, err
 	}
@@ -147,7 +165,7 @@ func (c *Client) Reload(ctx context.Context) (status.Reloaded, error) {
 
 // DeadLetters gives a sink's dead letters, each an Event on a line. The caller closes it.
 func (c *Client) DeadLetters(ctx context.Context, sinkID string) (io.ReadCloser, error) {
-	return c.open(ctx, http.MethodGet, sinkPath(sinkID, "dead"))
+	return c.open(ctx, request{method: http.MethodGet, path: sinkPath(sinkID, "dead")})
 }
 
 // Replay sends a sink's dead letters again, and waits for the outcome.
@@ -184,5 +202,5 @@ func (c *Client) Tail(ctx context.Context, streamID string, t Tail) (io.ReadClos
 	if t.From != (Place{}) {
 		query.Set("from", t.From.String())
 	}
-	return c.open(ctx, http.MethodGet, "streams/"+url.PathEscape(streamID)+"/events?"+query.Encode())
+	return c.open(ctx, request{method: http.MethodGet, path: "streams/" + url.PathEscape(streamID) + "/events?" + query.Encode()})
 }

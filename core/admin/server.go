@@ -1,23 +1,27 @@
 // Package admin is the admin port: health checks and metrics for anyone who
-// can reach it, and the API for this host's holders of the token. It also has
-// the client that the commands use.
+// can reach it, and the API for holders of the token, on this host or over TLS.
+// It also has the client that the commands use.
 package admin
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"golang.org/x/net/netutil"
 
+	"github.com/outfall/outfall/connectors/conf"
 	"github.com/outfall/outfall/core/console"
 	"github.com/outfall/outfall/core/deliver"
 	"github.com/outfall/outfall/core/metrics"
 	"github.com/outfall/outfall/core/status"
+	"github.com/outfall/outfall/registry"
 	"github.com/outfall/outfall/streams"
 )
 
@@ -37,6 +41,9 @@ type Node interface {
 	SetPaused(sinkID string, paused bool) (status.Held, error)
 	Rewind(sinkID string, to Place, dryRun bool) (status.Rewound, error)
 	Stream(id string) (*streams.Stream, error)
+	Registry() (registry.Drafts, *registry.Store)
+	Deploy(c registry.Condition, note string) (status.Deployed, error)
+	Rollback(to uint64, origin, note string) (status.Deployed, error)
 }
 
 // NotFoundError says that a request names something that does not exist.
@@ -52,6 +59,7 @@ func (e ArgumentError) Error() string { return string(e) }
 // Options says where a node's admin port is.
 type Options struct {
 	Address, DataDir string
+	TLS              *conf.TLS
 	// File is the path of the node's file, if it has one.
 	File string
 	Log  *slog.Logger
@@ -59,10 +67,10 @@ type Options struct {
 
 // Server is a running admin port.
 type Server struct {
-	record *recorder
-	http   *http.Server
-	cancel context.CancelFunc
-	done   chan struct{}
+	record  *recorder
+	http    *http.Server
+	cancel  context.CancelFunc
+	serving sync.WaitGroup
 }
 
 // Serve opens the admin port. If the address cannot be had it keeps trying,
@@ -82,26 +90,51 @@ func Serve(o Options, node Node) *Server {
 	})
 	mux.Handle("/", console.Handler())
 	mux.Handle("/api/", guard(newToken(o.DataDir, log), record.restore, api(node)))
-	s := &Server{record: record, cancel: cancel, done: make(chan struct{}), http: &http.Server{
+	s := &Server{record: record, cancel: cancel, http: &http.Server{
 		Handler: mux, BaseContext: func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
 		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug),
 	}}
-	listen := func() (net.Listener, error) {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.Address)
-		if err == nil {
-			record.set(listener.Addr().String())
+	if !o.TLS.On() {
+		s.serve(ctx, log, o.Address, nil)
+		return s
+	}
+	// The commands need neither a certificate of their own nor a name that the
+	// node's covers: they go to a port on loopback, which only the record names.
+	s.serve(ctx, slog.New(slog.DiscardHandler), "127.0.0.1:0", nil)
+	s.serve(ctx, log, o.Address, o.TLS)
+	return s
+}
+
+// serve keeps one listener open. Without TLS it is the one that is recorded.
+func (s *Server) serve(ctx context.Context, log *slog.Logger, address string, keys *conf.TLS) {
+	record := func(address string) {
+		if keys == nil {
+			s.record.set(address)
 		}
-		return listener, err
+	}
+	listen := func() (net.Listener, error) {
+		config, err := keys.Server()
+		if err != nil {
+			return nil, err
+		}
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+		if err != nil {
+			return nil, err
+		}
+		record(listener.Addr().String())
+		if listener = netutil.LimitListener(listener, maxConnections); config != nil {
+			listener = tls.NewListener(listener, config)
+		}
+		return listener, nil
 	}
 	listener, err := listen()
-	go func() {
-		defer close(s.done)
+	s.serving.Go(func() {
 		for {
 			if err == nil {
 				log.Info("serving metrics and the API", "address", listener.Addr().String())
-				err = s.http.Serve(netutil.LimitListener(listener, maxConnections))
-				record.set("")
+				err = s.http.Serve(listener)
+				record("")
 			}
 			if errors.Is(err, http.ErrServerClosed) {
 				return
@@ -114,8 +147,7 @@ func Serve(o Options, node Node) *Server {
 			}
 			listener, err = listen()
 		}
-	}()
-	return s
+	})
 }
 
 // Close ends the requests that are under way, and closes the port.
@@ -127,5 +159,5 @@ func (s *Server) Close() {
 	if s.http.Shutdown(ctx) != nil {
 		_ = s.http.Close() // nothing more can be done for its clients
 	}
-	<-s.done
+	s.serving.Wait()
 }

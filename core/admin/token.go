@@ -67,18 +67,22 @@ func (t *token) restore() {
 	}
 }
 
-// guard lets through only requests from this host that carry the token. Other
-// hosts would have to send it in clear.
+// guard lets through only requests that carry the token, and come from this host
+// or over TLS. Other hosts would have to send it in clear. A page of another
+// origin is refused even if it has the token.
 func guard(t *token, refused func(), next http.Handler) http.Handler {
+	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case !fromThisHost(r):
-			replyError(w, http.StatusForbidden, errors.New("the API is served only to the node's own host"))
+		case r.TLS == nil && !fromThisHost(r):
+			replyError(w, http.StatusForbidden, errors.New("the API is served only to the node's own host, unless admin.tls is set"))
 		case subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+t.value)) != 1:
 			t.restore()
 			refused()
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			replyError(w, http.StatusUnauthorized, errors.New("send the token from "+tokenFileName+" in the data directory as a bearer token"))
+		case origins.Check(r) != nil:
+			replyError(w, http.StatusForbidden, errors.New("the API is not served to pages of another origin"))
 		default:
 			next.ServeHTTP(w, r)
 		}

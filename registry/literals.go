@@ -1,0 +1,157 @@
+package registry
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/outfall/outfall/connectors"
+	"github.com/outfall/outfall/connectors/conf"
+)
+
+// CodeLiteralSecret is the code of a credential that is written out where it may
+// not be, and CodeRetypeSecret that of a redacted one which cannot be kept.
+const (
+	CodeLiteralSecret conf.Code = "config.literal_secret"
+	CodeRetypeSecret  conf.Code = "config.retype_secret"
+)
+
+// shapes declares whole definitions, the keys of their kinds included.
+type shapes struct {
+	kinds connectors.Kinds
+	top   conf.Key
+	// known goes by section and kind.
+	known map[[2]string]conf.Key
+}
+
+func newShapes(kinds connectors.Kinds) *shapes {
+	return &shapes{kinds, FileKeys(), map[[2]string]conf.Key{}}
+}
+
+func kindOf(section string, node *conf.Node) string {
+	if kind := node.Get("kind"); section != sinks || kind.Given() {
+		return kind.TextOrEmpty()
+	}
+	return stdoutKind
+}
+
+// of leaves undeclared what is under the config of an unknown kind.
+func (s *shapes) of(section string, node *conf.Node) conf.Key {
+	kind := kindOf(section, node)
+	shape, made := s.known[[2]string{section, kind}]
+	if made {
+		return shape
+	}
+	list, _ := s.top.Find(section)
+	shape = *list.Item
+	shape.Keys = slices.Clone(shape.Keys)
+	for i, k := range shape.Keys {
+		switch k.Name {
+		case "config":
+			shape.Keys[i] = s.config(section, kind)
+		case "steps":
+			k.Item = &conf.Key{Shape: conf.Group}
+			for _, step := range s.kinds.Steps {
+				k.Item.Keys = append(k.Item.Keys, conf.Declare(step.NewConfig()).Keys...)
+			}
+			shape.Keys[i] = k
+		}
+	}
+	s.known[[2]string{section, kind}] = shape
+	return shape
+}
+
+func (s *shapes) config(section, kind string) (config conf.Key) {
+	l := loader{Options: Options{Kinds: s.kinds}}
+	if source, known := l.sourceKind(kind); known && section == sources {
+		config = conf.Declare(source.NewConfig())
+	} else if sink, known := l.sinkKind(kind); known && section == sinks {
+		config = conf.Declare(sink.NewConfig())
+	}
+	config.Name = "config"
+	return config
+}
+
+// redact gives a part as it may be shown.
+func (s *shapes) redact(p part) []byte {
+	if p.text == nil {
+		return nil
+	}
+	node := conf.FromJSON(p.text)
+	return s.of(p.Section, node).Rewrite("", node, func(_ string, k conf.Key, n *conf.Node) *conf.Node {
+		if shown := k.Redact(n.Text); shown != n.Text {
+			return &conf.Node{Form: conf.Text, Text: shown}
+		}
+		return n
+	}).AppendJSON(nil)
+}
+
+// LiteralSecrets lists the credentials that are written out in the bundle, or were redacted from it.
+func (b *Bundle) LiteralSecrets() (problems Problems) {
+	shapes := newShapes(b.kinds)
+	for _, p := range b.parts {
+		node := p.node()
+		shapes.of(p.Section, node).Rewrite("", node, func(path string, k conf.Key, n *conf.Node) *conf.Node {
+			if k.Type != nil && k.HoldsCredential() && strings.Contains(k.Redact(n.Text), conf.Redacted) {
+				problems = append(problems, problemAt(p.Part, path, CodeLiteralSecret, "this credential is written out, and a fleet's bundle may hold none",
+					"write ${env:NAME}, ${file:PATH} or ${cred:NAME}, and list that under admin.allow.secrets on each node"))
+			}
+			return n
+		})
+	}
+	return problems
+}
+
+func problemAt(p conf.Part, path string, code conf.Code, message, hint string) Problem {
+	return Problem{Severity: conf.Error, Code: code, Section: p.Section, ID: p.ID, Path: path, Message: message, Hint: hint}
+}
+
+// restore puts back each credential that p has in redacted form, from the first
+// of the earlier parts that has it and sends it to the same place.
+func (s *shapes) restore(p part, earlier ...part) (part, Problems) {
+	if !strings.Contains(string(p.text), conf.Redacted) {
+		return p, nil
+	}
+	node, shape := p.node(), s.of(p.Section, p.node())
+	var problems Problems
+	for i, from := range append(earlier, part{}) {
+		old := conf.FromJSON(from.text)
+		if from.text == nil && i < len(earlier) {
+			continue
+		}
+		stored := map[string]*conf.Node{}
+		if kindOf(p.Section, old) == kindOf(p.Section, node) {
+			shape.Rewrite("", old, func(path string, _ conf.Key, n *conf.Node) *conf.Node { stored[path] = n; return n })
+		}
+		var missing []string
+		var kept []string
+		restored := shape.Rewrite("", node, func(path string, k conf.Key, n *conf.Node) *conf.Node {
+			switch {
+			case k.Type != nil && !k.HoldsCredential() || !strings.Contains(n.Text, conf.Redacted):
+			case stored[path] != nil && k.Redact(stored[path].Text) == n.Text:
+				kept = append(kept, path)
+				return stored[path]
+			default:
+				missing = append(missing, path)
+			}
+			return n
+		})
+		if len(missing) == 0 && (len(kept) == 0 || slices.Equal(shape.Destination(restored), shape.Destination(old))) {
+			return part{p.Part, restored.AppendJSON(nil)}, nil
+		}
+		if problems == nil {
+			problems = retype(p.Part, missing, kept, slices.Equal(shape.Destination(restored), shape.Destination(old)) || len(stored) == 0)
+		}
+	}
+	return p, problems
+}
+
+func retype(p conf.Part, missing, kept []string, sameDestination bool) (problems Problems) {
+	message := "this credential is redacted, and none is stored that it could stand for"
+	if !sameDestination {
+		message, missing = "the destination has changed, so the stored credential is not sent there", append(missing, kept...)
+	}
+	for _, path := range missing {
+		problems = append(problems, problemAt(p, path, CodeRetypeSecret, message, "type it again"))
+	}
+	return problems
+}
