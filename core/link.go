@@ -14,11 +14,13 @@ type link = uplink.Link
 func (n *Node) applyUplink(def *registry.Definition) {
 	var sinks []uplink.Sink
 	for _, s := range def.Sinks {
-		if settings := s.Config.Settings(); s.Enabled {
-			sinks = append(sinks, uplink.Sink{
-				ID: s.ID, LinkUse: settings.LinkUse, Local: s.Config.Traits().Local, LiveFirst: settings.CatchUp == policy.LiveFirst,
-			})
+		if !s.Enabled {
+			continue
 		}
+		settings, traits := s.Config.Settings(), s.Config.Traits()
+		// Other sinks make way for their new events by keeping their ranges short.
+		yields := settings.CatchUp == policy.LiveFirst && traits.Pinned
+		sinks = append(sinks, uplink.Sink{ID: s.ID, LinkUse: settings.LinkUse, Local: traits.Local, Yields: yields})
 	}
 	n.link.Configure(uplink.Options{Dir: string(def.Node.DataDir), Now: n.store.Moment, Log: n.log}, def.Node.Uplink, sinks)
 }

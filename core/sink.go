@@ -55,6 +55,7 @@ func (n *Node) startSink(def *registry.Definition, s *sink) {
 
 func (s *sink) start(env connectors.Env, port *uplink.Port) {
 	config := s.def.Config
+	env.Log = connectors.ScrubLog(env.Log, config)
 	s.meter.SetExactlyOnce(false) // it may have another destination now
 	env.ExactlyOnce = s.meter.SetExactlyOnce
 	var receipts *deliver.Receipts

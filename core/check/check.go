@@ -18,6 +18,7 @@ import (
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/conf"
+	"github.com/outfall/outfall/core/sockets"
 	"github.com/outfall/outfall/core/status"
 	"github.com/outfall/outfall/registry"
 )
@@ -54,7 +55,7 @@ func Run(ctx context.Context, def *registry.Definition, o Options) []Result {
 	results := make([]Result, 0, len(def.Sources)+len(def.Sinks))
 	var group errgroup.Group
 	group.SetLimit(maxAtOnce)
-	add := func(role registry.Role, c *registry.Connector, checker connectors.Checker) {
+	add := func(role registry.Role, c *registry.Connector, checker connectors.Checker, device string) {
 		results = append(results, Result{Role: role, ID: c.ID, Kind: c.Kind})
 		finding := &results[len(results)-1].Finding
 		switch {
@@ -64,18 +65,18 @@ func Run(ctx context.Context, def *registry.Definition, o Options) []Result {
 			*finding = connectors.Doubt("this kind has no check")
 		default:
 			group.Go(func() error {
-				*finding = o.try(ctx, checker, o.env(def, c))
+				*finding = o.try(ctx, checker, o.env(def, c, device))
 				return nil
 			})
 		}
 	}
 	for i := range def.Sources {
 		checker, _ := def.Sources[i].Config.(connectors.Checker)
-		add(registry.SourceRole, &def.Sources[i].Connector, checker)
+		add(registry.SourceRole, &def.Sources[i].Connector, checker, "")
 	}
 	for i := range def.Sinks {
 		checker, _ := def.Sinks[i].Config.(connectors.Checker)
-		add(registry.SinkRole, &def.Sinks[i].Connector, checker)
+		add(registry.SinkRole, &def.Sinks[i].Connector, checker, def.Sinks[i].Config.Settings().Interface)
 	}
 	_ = group.Wait() // none fails
 	return results
@@ -96,10 +97,11 @@ func (o *Options) try(ctx context.Context, checker connectors.Checker, env conne
 	}
 }
 
-func (o *Options) env(def *registry.Definition, c *registry.Connector) connectors.Env {
+func (o *Options) env(def *registry.Definition, c *registry.Connector, device string) connectors.Env {
 	// A dial gives up before the check does, so that its error can say whether
 	// it was the look-up or the connection that took the time.
 	dialer := net.Dialer{Timeout: o.Timeout * 3 / 4, Resolver: o.Resolver}
+	sockets.Bind(&dialer, device)
 	return connectors.Env{
 		ID: c.ID, Stream: c.Stream, Node: cmp.Or(def.Node.ID, cmp.Or(o.Running, &status.Node{ID: "check"}).ID), Labels: def.Node.Labels,
 		Version: o.Version, Log: slog.New(slog.DiscardHandler), Dial: dialer.DialContext, Listen: o.listen, ListenPacket: o.listenPacket,

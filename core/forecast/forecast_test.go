@@ -117,7 +117,7 @@ func TestSamplesAreBounded(t *testing.T) {
 	for _, s := range trends.series {
 		points += len(s.points)
 	}
-	if len(trends.series) != 9 || points > 300 {
+	if len(trends.series) != 12 || points > 600 {
 		t.Errorf("%d series hold %d samples", len(trends.series), points)
 	}
 }

@@ -58,7 +58,10 @@ func Bind(how *net.Dialer, device string) {
 		if errors.Is(err, unix.EPERM) {
 			return policy.Fail(policy.Blocked, fmt.Errorf("binding to %s needs CAP_NET_RAW before Linux 5.7: %w", device, err))
 		}
-		return cmp.Or(closed, err)
+		if err = cmp.Or(closed, err); err != nil {
+			return fmt.Errorf("binding to %s: %w", device, err)
+		}
+		return nil
 	}
 	bound := &net.Dialer{Control: how.Control}
 	how.Resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {

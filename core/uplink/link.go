@@ -38,7 +38,8 @@ type Options struct {
 type Sink struct {
 	ID string
 	policy.LinkUse
-	Local, LiveFirst bool
+	// Local is set if it uses no network, and Yields if it is to keep the link's queue short at any priority.
+	Local, Yields bool
 }
 
 // Link is a node's uplink. The zero Link has no rules.
@@ -114,7 +115,7 @@ func (l *Link) rulesFor(s Sink, all []Sink, spending *budget) *rules {
 				r.above, top = append(r.above, l.ports[other.ID]), top && !other.Metered
 			}
 		}
-		r.yields = s.LiveFirst || len(r.above) > 0
+		r.yields = s.Yields || len(r.above) > 0
 		r.watched = slices.ContainsFunc(all, func(other Sink) bool { return !other.Local && other.Priority < s.Priority })
 		if s.Metered && spending != nil {
 			r.budget, r.allowance = spending, l.settings.Allowance(top)
