@@ -341,3 +341,23 @@ func BenchmarkWrite(b *testing.B) {
 		})
 	}
 }
+
+func TestAWriteKeepsEveryIndexAndTime(t *testing.T) {
+	const count = 1002
+	e := jsonEvent(`{"a":[` + strings.Repeat("1,", count-3) + `true,[1],{"b":1}]}`)
+	for _, millis := range []int64{-1, 0, 1<<35 - 1, 1 << 35, 1_700_000_000_123, 1<<42 - 1, 1 << 42} {
+		e.Time = millis * 1e6
+		body, err := metric.NewView(metric.Options{}).AppendWrite(nil, e)
+		rig.Must(t, err)
+		index := 0
+		rig.Must(t, rig.EachSeries(body, func(s *rig.Series) {
+			want := fmt.Sprint("a_", index, map[int]string{count - 2: "_0", count - 1: "_b"}[index])
+			if index++; s.Name() != want || !slices.Equal(s.Samples, []rig.Sample{{Millis: millis, Value: 1}}) {
+				t.Fatalf("%s at %d came as %v", want, millis, *s)
+			}
+		}))
+		if index != count {
+			t.Fatalf("%d series, not %d", index, count)
+		}
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/outfall/outfall/connectors/codec/field"
@@ -243,7 +242,7 @@ func (r *Reader) walk(e *event.Event, v field.Value) {
 		r.fail(errTooWide)
 		return
 	}
-	switch length := len(r.path); v.Type() {
+	switch v.Type() {
 	case field.Object:
 		r.path = append(r.path, '.')
 		for key, inner := range v.Members() {
@@ -252,12 +251,7 @@ func (r *Reader) walk(e *event.Event, v field.Value) {
 			}
 		}
 	case field.Array:
-		index := int64(0)
-		for inner := range v.Elements() {
-			r.path = strconv.AppendInt(append(r.path[:length], '.'), index, 10)
-			r.walk(e, inner)
-			index++
-		}
+		r.walkArray(e, v)
 	default:
 		start, samples := len(r.arena), len(r.Samples)
 		r.arena = append(r.arena, r.path...)
@@ -265,6 +259,37 @@ func (r *Reader) walk(e *event.Event, v field.Value) {
 			r.dotted = append(r.dotted, samples)
 		}
 	}
+}
+
+// walkArray has a short way for numbers that no option concerns, of which a
+// waveform has thousands.
+func (r *Reader) walkArray(e *event.Event, v field.Value) {
+	plain := len(r.view.chosen)+len(r.view.options.Fields)+r.dots == 0
+	r.path = append(r.path, '.', '0')
+	for inner := range v.Elements() {
+		length := len(r.path)
+		if start := len(r.arena); plain && inner.Type() == field.Number && start <= maxSeriesBytes {
+			r.arena = append(r.arena, r.path...)
+			r.addSample(r.arena[start:], inner)
+		} else {
+			r.walk(e, inner)
+		}
+		r.path = nextIndex(r.path[:length])
+	}
+}
+
+// nextIndex adds one to the number after a path's last dot.
+func nextIndex(path []byte) []byte {
+	i := len(path) - 1
+	for ; path[i] == '9'; i-- {
+		path[i] = '0'
+	}
+	if path[i] == '.' {
+		path[i+1] = '1'
+		return append(path, '0')
+	}
+	path[i]++
+	return path
 }
 
 func (r *Reader) readLeaf(e *event.Event, path []byte, v field.Value) {

@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/s2"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/outfall/outfall/connectors/codec/protobuf"
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/streams/event"
 )
@@ -187,7 +188,8 @@ func (w *Write) labelSet() *labelSet {
 
 // The tags of the fields of WriteRequest, TimeSeries, Label and Sample.
 const (
-	tagSeries      = 1<<3 | byte(protowire.BytesType)
+	seriesField    = 1
+	tagSeries      = seriesField<<3 | byte(protowire.BytesType)
 	tagLabel       = 1<<3 | byte(protowire.BytesType)
 	tagSample      = 2<<3 | byte(protowire.BytesType)
 	tagLabelName   = 1<<3 | byte(protowire.BytesType)
@@ -302,25 +304,21 @@ func (w *Write) EachOutside(part Part, visit func(i, j int)) {
 // Encode writes the compressed request for a part and then any probes, or
 // nothing if that is no sample.
 func (w *Write) Encode(body io.Writer, part Part, probes ...Probe) error {
-	const sampleBytes = 2 + 9 + 1
-	plain := event.NewBuffer(w.activeBytes + (sampleBytes+6)*len(w.points))
+	const usualSampleBytes = 2 + 9 + 1 + 6
+	plain := event.NewBuffer(w.activeBytes + usualSampleBytes*len(w.points))
 	defer plain.Release()
 	dst := plain.B
 	for _, s := range w.active {
-		size := 0
+		series, mark := protobuf.Begin(dst, seriesField)
+		series = append(series, s.labels...)
+		bare := len(series)
 		for at := s.first; at != end; at = w.points[at].next {
 			if p := &w.points[at]; part.has(p) {
-				size += sampleBytes + protowire.SizeVarint(uint64(p.millis))
+				series = appendSample(series, p)
 			}
 		}
-		if size == 0 {
-			continue
-		}
-		dst = append(binary.AppendUvarint(append(dst, tagSeries), uint64(len(s.labels)+size)), s.labels...)
-		for at := s.first; at != end; at = w.points[at].next {
-			if p := &w.points[at]; part.has(p) {
-				dst = appendSample(dst, p)
-			}
+		if len(series) > bare {
+			dst = protobuf.End(series, mark)
 		}
 	}
 	for _, p := range probes {
@@ -330,6 +328,14 @@ func (w *Write) Encode(body io.Writer, part Part, probes ...Probe) error {
 }
 
 func appendSample(dst []byte, p *point) []byte {
+	// Every time from 1971 to 2109 takes six bytes.
+	if t := uint64(p.millis); t>>35 != 0 && t>>42 == 0 {
+		const size, more, low = 9 + 1 + 6, 0x80_80_80_80_80, 0x7f
+		varint := t&low | t<<1&(low<<8) | t<<2&(low<<16) | t<<3&(low<<24) | t<<4&(low<<32) | t<<5&(low<<40) | more
+		dst = binary.LittleEndian.AppendUint64(append(dst, tagSample, size, tagSampleValue), p.value)
+		dst = binary.LittleEndian.AppendUint64(dst, varint<<8|uint64(tagSampleTime))
+		return dst[:len(dst)-1]
+	}
 	dst = append(dst, tagSample, byte(9+1+protowire.SizeVarint(uint64(p.millis))), tagSampleValue)
 	return protowire.AppendVarint(append(binary.LittleEndian.AppendUint64(dst, p.value), tagSampleTime), uint64(p.millis))
 }
