@@ -3,10 +3,12 @@ package rig
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -72,5 +74,27 @@ func TestLoadOutlastsAnOutageAndRefusals(t *testing.T) {
 	receiver.AwaitEachOnce(t)
 	if ledger.Acknowledged() != 1003 || senders.Accepted() != 101 || senders.Refused() != 5 {
 		t.Fatalf("%d events in %d requests, %d refused", ledger.Acknowledged(), senders.Accepted(), senders.Refused())
+	}
+}
+
+func TestTryCleansUpAfterEveryEnd(t *testing.T) {
+	never := make(chan struct{})
+	defer close(never)
+	for want, end := range map[string]func(T){
+		"<nil>":   func(T) {},
+		"refused": func(t T) { t.Fatalf("refused") },
+		"panic":   func(T) { panic("broken") },
+	} {
+		cleaned := 0
+		err := Try(t.TempDir(), Patience, func(t T) {
+			t.Cleanup(func() { cleaned++ })
+			end(t)
+		})
+		if cleaned != 1 || !strings.HasPrefix(fmt.Sprint(err), want) {
+			t.Errorf("%s: cleaned up %d times, and gave %v", want, cleaned, err)
+		}
+	}
+	if Try(t.TempDir(), time.Millisecond, func(T) { <-never }) == nil {
+		t.Error("a body that hangs did not fail")
 	}
 }
