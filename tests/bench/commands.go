@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/outfall/outfall/tests/rig"
 )
@@ -50,8 +51,19 @@ func call(method, route string) action {
 		file, err := os.Create(out)
 		rig.Must(j.t, err)
 		defer file.Close()
-		return j.during(node.Process, func() { j.request(node, method, route, "", file) })
+		return j.timedRequest(node, method, route, "", file)
 	}
+}
+
+func (j *job) timedRequest(node *rig.Node, method, route, body string, reply io.Writer) sample {
+	var elapsed time.Duration
+	s := j.during(node.Process, func() {
+		began := time.Now()
+		j.request(node, method, route, body, reply)
+		elapsed = time.Since(began)
+	})
+	s.Seconds = elapsed.Seconds()
+	return s
 }
 
 // request calls a route under /api/v1/, or a path that starts with a slash.
@@ -166,14 +178,25 @@ func largeNode() group {
 	return group{"node", "A large node", "A node with 200 streams and a sink on each. Here an event is one such pair, in one call.", []path{
 		start,
 		row("status", naming(true, command("status", "--json"))),
-		row("GET status", naming(true, call("GET", "status"))),
-		row("GET /metrics", naming(true, call("GET", "/metrics"))),
-		row("GET sinks", naming(true, call("GET", "sinks"))),
+		row("GET status", naming(true, tenTimes(call("GET", "status")))),
+		row("GET /metrics", naming(true, tenTimes(call("GET", "/metrics")))),
+		row("GET sinks", naming(true, tenTimes(call("GET", "sinks")))),
 		row("PUT bundle", drafts(0)),
 		row("GET bundle", drafts(1)),
 		row("GET diff", drafts(2)),
 		row("POST deploy", drafts(3)),
 	}}
+}
+
+// tenTimes is for a call that is too short to time by itself.
+func tenTimes(act action) action {
+	return func(j *job, node *rig.Node, out string) sample {
+		var runs []outcome
+		for range 10 {
+			runs = append(runs, outcome{sample: act(j, node, out)})
+		}
+		return median(runs).sample
+	}
 }
 
 // naming acts on a node whose file has a stream and a sink for each of the
@@ -219,7 +242,7 @@ func drafts(measured int) way {
 		var s sample
 		var reply strings.Builder
 		for _, c := range calls[:measured+1] {
-			s = j.during(node.Process, func() { j.request(node, c[0], c[1], c[2], &reply) })
+			s = j.timedRequest(node, c[0], c[1], c[2], &reply)
 		}
 		j.request(node, "GET", "bundle", "", &reply)
 		j.wantLastSink(reply.String())

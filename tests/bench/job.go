@@ -30,6 +30,9 @@ const (
 	requestBytes = 160_000
 )
 
+// taskOutputs declares streams that no sink may be reading.
+var taskOutputs = []string{"id: out", "id: alarms"}
+
 func (j *job) newLedger() *rig.Ledger { return &rig.Ledger{Corpus: j.corpus} }
 
 func (j *job) bulk(url string) rig.Load {
@@ -91,6 +94,9 @@ func redirect(in, out string) []string {
 func resting(node *rig.Node, more rig.Config) *rig.Node {
 	more.Sources = append(more.Sources, rig.HTTPSource("ingest", node.Ingest))
 	more.Sinks = append(more.Sinks, hold)
+	if len(more.Tasks) > 0 {
+		more.Streams = taskOutputs
+	}
 	return node.Configure(more)
 }
 
@@ -122,7 +128,7 @@ func (j *job) filledNode() (*rig.Node, *rig.Ledger) {
 // engage starts a node, and then measures it from a reload that adds parts to it
 // until it has counted the job's events. So its start is no part of the run.
 func (j *job) engage(node *rig.Node, parts rig.Config, feed func(), metric string, labels ...string) sample {
-	node.Start()
+	node.Start().Metrics() // The first scrape costs more than the others.
 	resting(node, parts)
 	return j.during(node.Process, func() {
 		node.Signal(syscall.SIGHUP)
@@ -162,7 +168,7 @@ func (j *job) readBack(node *rig.Node, stream string, ledger *rig.Ledger, count 
 	})
 	node.Launch.Wrapper = nil
 	node.Configure(rig.Config{
-		Sources: []string{rig.FileSource("none", j.file("empty", nil))}, Tasks: tasks,
+		Streams: taskOutputs, Sources: []string{rig.FileSource("none", j.file("empty", nil))}, Tasks: tasks,
 		Sinks: []string{rig.PushSink("back", receiver.URL, "encoder: {metadata: []}") + ", stream: " + stream},
 	}).Command("run", "--until-done").Expect(0)
 	if ledger != nil {
