@@ -10,7 +10,7 @@ import (
 func (n *Node) env(def *registry.Definition, c registry.Connector, role string, dialer *sockets.Dialer) connectors.Env {
 	return connectors.Env{
 		ID: c.ID, Stream: c.Stream, Node: n.id(def), Labels: def.Node.Labels, Version: n.options.Version,
-		Log: n.log.With(role, c.ID), Dial: dialer.Dial, Listen: n.listeners.Listen, ListenPacket: n.listeners.ListenPacket, Budget: n.budget,
+		Log: n.log.With(role, c.ID), Dial: c.Confine(dialer.Dial), Listen: n.listeners.Listen, ListenPacket: n.listeners.ListenPacket, Budget: n.budget,
 		DiskRoom: n.store.RoomFor, Metrics: n.samples, Stdin: n.options.Stdin, Stdout: n.options.Stdout,
 	}
 }
