@@ -1,19 +1,109 @@
 package core
 
 import (
+	"context"
+	"strings"
+	"sync/atomic"
+
+	"github.com/outfall/outfall/core/fleet"
 	"github.com/outfall/outfall/core/status"
 	"github.com/outfall/outfall/registry"
 )
 
-type member struct{}
+// member is the node's part in a fleet.
+type member struct {
+	// agent is nil until the node has belonged to a fleet, and then stays.
+	agent atomic.Pointer[fleet.Agent]
+	// changing guards the rest. stop ends the agent, and waits for it.
+	stop func()
+	// trial is nil unless one is on.
+	trial *trial
+}
+
+// joinFleet makes the agent, if the node has a fleet or a trial to end. changing is held.
+func (n *Node) joinFleet(def *registry.Definition) {
+	starting := n.def.Node.DataDir == ""
+	if n.member.agent.Load() != nil || def.Fleet == nil && !starting {
+		return
+	}
+	agent := fleet.NewAgent(fleet.Options{
+		Host: host{n}, DataDir: string(def.Node.DataDir), Machine: strings.Join(n.store.Identity(), " "),
+		Build: n.options.Version, Dial: n.link.Dial, Log: n.log,
+	})
+	if agent.OnTrial() {
+		n.member.trial = &trial{interrupted: true}
+	} else if def.Fleet == nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	n.member.agent.Store(agent)
+	n.member.stop = func() {
+		cancel()
+		<-done
+	}
+	go func() {
+		defer close(done)
+		n.changing.Lock() // until the definition has been applied
+		stopping := n.stopping.Load()
+		n.changing.Unlock()
+		if !stopping {
+			agent.Run(ctx)
+		}
+	}()
+}
 
 // followFleet is called with changing held, as each definition is applied.
-func (n *Node) followFleet(*registry.Definition) {}
+func (n *Node) followFleet(def *registry.Definition) {
+	agent := n.member.agent.Load()
+	if agent == nil {
+		return
+	}
+	settings := fleet.Settings{Fleet: def.Fleet, ID: n.id(def), Labels: def.Node.Labels}
+	if def.Fleet != nil {
+		settings.Heartbeat = def.Fleet.Beat(def.Node.Uplink)
+	}
+	agent.Configure(settings)
+}
 
 // leaveFleet is called first when the node stops.
-func (n *Node) leaveFleet() {}
+func (n *Node) leaveFleet() {
+	n.changing.Lock() // a reload that is under way may be making the agent
+	stop := n.member.stop
+	n.changing.Unlock()
+	if stop != nil {
+		stop()
+	}
+}
 
-func (n *Node) describeFleet(*status.Node) {}
+func (n *Node) describeFleet(node *status.Node) {
+	if agent := n.member.agent.Load(); agent != nil {
+		node.Fleet = agent.Status()
+	}
+}
 
-// guardTrial is called as a definition is applied, once every sink has its cursor and before those are saved.
-func (n *Node) guardTrial(_ *registry.Definition, _, _ []*sink) {}
+// host is the node as its agent sees it.
+type host struct{ *Node }
+
+func (h host) Revision() (number uint64, byFleet bool) {
+	r := h.Node.Revision()
+	return r.Number, r.Origin == fleetOrigin
+}
+
+func (h host) Load() (load fleet.Load) {
+	node := h.describe()
+	for i := range node.Sinks {
+		if s := &node.Sinks[i]; s.State != status.Removed {
+			load.BacklogEvents, load.BacklogBytes = load.BacklogEvents+s.LagEvents, load.BacklogBytes+s.LagBytes
+			if s.State.Failing() {
+				load.Failing++
+			}
+		}
+	}
+	for i := range node.Sources {
+		if node.Sources[i].State.Failing() {
+			load.Failing++
+		}
+	}
+	return load
+}

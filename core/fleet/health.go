@@ -11,7 +11,8 @@ import (
 	"github.com/outfall/outfall/core/status"
 )
 
-// startWait is how long a source may take to reach its broker, beyond the observation time.
+// startWait is how long a trial waits at least for a source to reach its broker,
+// or for the outcome of the first send of a sink that has events.
 const startWait = 30 * time.Second
 
 // Vital is how a part of the node fares for which the revision on trial answers:
@@ -23,6 +24,7 @@ type Vital struct {
 	Error string
 	// Delivered and Refused count events since the revision was applied.
 	Delivered, Refused uint64
+	Backlog            uint64
 	// Check tries a sink's connection. It is nil for other parts.
 	Check func(context.Context) connectors.Finding
 }
@@ -85,7 +87,7 @@ func (e *examiner) examine(ctx context.Context, v *Vital) (trouble string, known
 	if finding.Verdict == connectors.Failed {
 		return fmt.Sprintf("fails its check (%s): %s", finding.Cause, finding.Detail), true
 	}
-	return "", finding.Verdict != ""
+	return "", finding.Verdict != "" && (v.Backlog == 0 || time.Since(e.began) > startWait)
 }
 
 // finding gives the outcome of a sink's latest check, if one has ended. A check

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/outfall/outfall/registry"
 )
 
 const (
@@ -33,7 +35,7 @@ type attempt struct {
 // ending is how a trial ends. The zero value keeps the revision.
 type ending struct {
 	reason string
-	// blame is Refused or Reverted if the revision is at fault. Else it may be tried again.
+	// blame is the state to report if the revision is at fault. Else it may be tried again.
 	blame State
 }
 
@@ -154,11 +156,12 @@ func (a *Agent) end(t *attempt, end ending) error {
 	case end.reason == "":
 		ended = record{Good: t.Ref, Local: local}
 	case ended.Trial != nil && byFleet && local != ended.Trial.Before:
-		if err := a.Host.GoBack(ended.Trial.Before, fmt.Sprintf("back from fleet revision %d", t.Number)); err != nil {
+		switch err := a.Host.GoBack(ended.Trial.Before, fmt.Sprintf("back from fleet revision %d", t.Number)); {
+		case errors.Is(err, registry.ErrNotFound): // the history is lost, so the way back is to take the released revision anew
+			ended.Good, ended.Local, end = t.Ref, local, ending{fmt.Sprintf("%s; going back: %v", end.reason, err), Stuck}
+		case err != nil:
 			return fmt.Errorf("going back: %w", err)
-		}
-		// Going back makes a revision too. If what it restored was modified, it still is.
-		if ended.Local == ended.Trial.Before {
+		case ended.Local == ended.Trial.Before: // going back makes a revision too; one that was modified stays so
 			ended.Local, _ = a.Host.Revision()
 		}
 	}
