@@ -15,7 +15,7 @@ import (
 // it, and sets Encoder.Type to EncodeOTLP by default.
 type OTLPKeys struct {
 	SignalType string            `key:"signal_type" enum:"logs,metrics" doc:"Whether events go as log records or as data points. The default sends what came as OTLP as it came, and the rest as logs."`
-	Labels     map[string]string `key:"labels" doc:"Resource attributes, beside the node's id and labels."`
+	Labels     map[string]string `key:"labels" doc:"Resource attributes, beside the node's id and labels. An empty value leaves one of those out."`
 	Encoder    EncoderConfig     `key:"encoder" doc:"How events that did not come as OTLP become metrics."`
 }
 

@@ -29,10 +29,13 @@ type Encoder struct {
 func NewEncoder(o metric.Options) *Encoder {
 	enc := &Encoder{labels: map[string]string{"outfall.node": o.Node}}
 	maps.Copy(enc.labels, o.NodeLabels)
-	enc.labelKeys = slices.Sorted(maps.Keys(enc.labels))
 	// Prometheus makes its labels job and instance of these two.
 	own := map[string]string{"service.name": "outfall", "service.instance.id": o.Node}
 	maps.Copy(own, enc.labels)
+	for _, labels := range []map[string]string{enc.labels, own} {
+		maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	}
+	enc.labelKeys = slices.Sorted(maps.Keys(enc.labels))
 	var attributes []byte
 	for _, key := range slices.Sorted(maps.Keys(own)) {
 		attributes = appendTextAttribute(attributes, fieldList, []byte(key), []byte(own[key]))

@@ -301,3 +301,14 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestAnEmptyLabelIsLeftOut(t *testing.T) {
+	r := NewEncoder(metric.Options{Node: "gw", NodeLabels: map[string]string{"service.name": "", "site": "north"}}).Request(Logs, 0)
+	defer r.Release()
+	if err := r.Add(&event.Event{Kind: event.Text, Payload: []byte("hi")}); err != nil {
+		t.Fatal(err)
+	}
+	if request := string(r.Bytes()); strings.Contains(request, "service.name") || !strings.Contains(request, "north") {
+		t.Errorf("the request is %q", request)
+	}
+}
