@@ -97,6 +97,9 @@ func listNames() {
 		}
 	}
 	for _, s := range registered {
+		if s.long {
+			s.name += " (long, so only if it is named)"
+		}
 		fmt.Println(s.name)
 	}
 }
@@ -127,7 +130,7 @@ func (b *bench) run(t rig.T) {
 		}
 	}
 	for _, s := range registered {
-		if !b.tenfold && b.chosen.MatchString(s.name) {
+		if !b.tenfold && b.chosen.MatchString(s.name) && (!s.long || !b.chosen.MatchString("")) {
 			text, err := s.markdown(b)
 			fmt.Fprintf(os.Stderr, "%4.0f s  %s\n", time.Since(began).Seconds(), s.name)
 			failures = append(failures, err)

@@ -124,7 +124,9 @@ func (j *job) record(p *rig.Process) (report func()) {
 	return func() {
 		_ = syscall.Kill(perf.Pid(), syscall.SIGINT) // It ends by itself with its process.
 		rig.Await(j.t, "perf", perf.Exited)
-		lines := strings.SplitAfter(string(rig.Output(j.t, "perf", "report", "--quiet", "--stdio", "--sort=symbol", "-i", file)), "\n")
-		fmt.Fprintln(os.Stderr, strings.Join(lines[:min(len(lines), 15)], ""))
+		lines := strings.Split(string(rig.Output(j.t, "perf", "report", "--quiet", "--stdio", "--sort=symbol", "-i", file)), "\n")
+		for _, line := range lines[:min(len(lines), 12)] {
+			fmt.Fprintln(os.Stderr, "        ", strings.ReplaceAll(strings.TrimRight(line, " -"), module, ""))
+		}
 	}
 }

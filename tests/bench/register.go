@@ -4,6 +4,8 @@ package main
 type scenario struct {
 	name  string
 	table func(*bench) table
+	// long scenarios run only if they are named.
+	long bool
 }
 
 // registered holds the scenarios that print a table of their own.
@@ -15,6 +17,12 @@ var registered []scenario
 //
 // Size its load as a share of bench.events, so that a row takes about a second.
 func register(name string, table func(*bench) table) bool {
-	registered = append(registered, scenario{name, table})
+	registered = append(registered, scenario{name, table, false})
+	return true
+}
+
+// registerLong adds a scenario that takes minutes, and so runs only if it is named.
+func registerLong(name string, table func(*bench) table) bool {
+	registered = append(registered, scenario{name, table, true})
 	return true
 }
