@@ -40,6 +40,7 @@ var exceptions = map[int32]meaning{
 	194: denied,  // REQUIRED_PASSWORD
 	195: denied,  // IP_ADDRESS_NOT_ALLOWED
 	291: denied,  // DATABASE_ACCESS_DENIED
+	392: denied,  // QUERY_IS_PROHIBITED
 	452: denied,  // SETTING_CONSTRAINT_VIOLATION
 	497: denied,  // ACCESS_DENIED
 	516: denied,  // AUTHENTICATION_FAILED
@@ -67,6 +68,7 @@ var exceptions = map[int32]meaning{
 	376: refused, // CANNOT_PARSE_UUID
 	395: refused, // FUNCTION_THROW_IF_VALUE_IS_NON_ZERO
 	407: refused, // DECIMAL_OVERFLOW
+	441: refused, // CANNOT_PARSE_DOMAIN_VALUE_FROM_STRING: an IP address, on older servers
 	467: refused, // CANNOT_PARSE_BOOL
 	469: refused, // VIOLATED_CONSTRAINT
 	675: refused, // CANNOT_PARSE_IPV4
