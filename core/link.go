@@ -44,7 +44,9 @@ func (n *Node) describeUplink(node *status.Node) {
 				s.DrainSeconds = nil
 			}
 		} else if account, spends := port.Account(); spends {
-			spenders = append(spenders, forecast.Spender{Sink: s, Priority: account.Priority, Allowance: account.Allowance, BytesPerEvent: account.PerEvent})
+			spenders = append(spenders, forecast.Spender{
+				Sink: s, Priority: account.Priority, Allowance: account.Allowance, BytesPerEvent: account.PerEvent, Spent: s.WaitsFor == uplink.Renewal,
+			})
 		}
 	}
 	n.trends.FitBudget(node, spenders)

@@ -49,7 +49,7 @@ func (n *Node) startSink(def *registry.Definition, s *sink) {
 	role, id := s.role()
 	c.ID = id
 	env, port := n.env(def, c, role, s.dialer), n.link.Port(s.def.ID)
-	env.Dial = port.Dialer(s.dialer)
+	env.Dial = c.Confine(port.Dialer(s.dialer))
 	s.start(env, port)
 }
 

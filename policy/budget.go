@@ -103,6 +103,9 @@ type Load struct {
 	Needs int64
 }
 
+// WorthDividing reports whether a part of the load should go, if room is all that is left of an allowance.
+func (l Load) WorthDividing(room, allowance int64) bool { return !l.Bulky || room >= allowance/8 }
+
 // Tariff learns what a sink's events cost on the wire. The zero Tariff knows nothing.
 type Tariff struct{ wire, payload, events float64 }
 

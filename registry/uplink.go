@@ -39,7 +39,7 @@ func (l *loader) settleUplink() (parts []string) {
 	uplink, priorities := l.Node.Uplink, map[int]bool{}
 	for i := range l.Sinks {
 		s := &l.Sinks[i]
-		if s.Config == nil || s.Config.Traits().Local || !s.Config.Settings().Metered {
+		if s.Config == nil || !l.doc.Decoded(item(sinks, i, "config")) || s.Config.Traits().Local || !s.Config.Settings().Metered {
 			continue
 		}
 		if s.Enabled {

@@ -57,7 +57,7 @@ func (l *lane) deliver(ctx context.Context, r *streams.Range) {
 	}
 }
 
-// sendPieces goes on until no piece is left, ctx ends, or one has to be set aside.
+// sendPieces goes on until no piece is left, ctx ends, one has to be set aside, or it gives way.
 func (j *job) sendPieces(ctx context.Context) (refused *streams.Range, failure *policy.Failure) {
 	for len(j.pieces) > 0 && ctx.Err() == nil {
 		p := &j.pieces[len(j.pieces)-1]
@@ -82,6 +82,9 @@ func (j *job) sendPieces(ctx context.Context) (refused *streams.Range, failure *
 			if refused = j.react(ctx, p, failure); refused != nil {
 				return refused, failure
 			}
+		}
+		if j.Settings.CatchUp == policy.LiveFirst { // the other lane has its turn
+			break
 		}
 	}
 	return nil, nil

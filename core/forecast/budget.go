@@ -14,6 +14,8 @@ type Spender struct {
 	Allowance int64
 	// BytesPerEvent is what its events have lately cost on the wire, or zero.
 	BytesPerEvent float64
+	// Spent is set if it waits for the budget, since what is left pays for no send.
+	Spent bool
 }
 
 // FitBudget corrects the times to drain that Fill gave, which go by the present
@@ -25,7 +27,7 @@ func (t *Trends) FitBudget(n *status.Node, spenders []Spender) {
 		return
 	}
 	for _, s := range spenders {
-		if !s.Behind || s.State != status.Running && s.State != status.Waiting {
+		if !s.Behind || s.State != status.Running && !s.Spent {
 			continue
 		}
 		debt := policy.Debt{
@@ -37,7 +39,7 @@ func (t *Trends) FitBudget(n *status.Node, spenders []Spender) {
 				debt.GrowthPerSecond += rival.eventBytes() * t.arrivals(n, rival.Stream)
 			}
 		}
-		if s.State == status.Waiting { // what is left pays for no send
+		if s.Spent {
 			debt.Room = 0
 		}
 		switch seconds := debt.PaidAfter(); {

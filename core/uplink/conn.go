@@ -11,6 +11,8 @@ import (
 const (
 	// chunksPerSecond is how finely a rate limit cuts what is written.
 	chunksPerSecond = 20
+	// greetingBytes of a connection go at once and are made up for later, since handshakes have time limits of their own.
+	greetingBytes = 4 << 10
 	// sendingFor is for how many seconds after a write a sink counts as sending.
 	sendingFor = 2
 )
@@ -27,6 +29,7 @@ type conn struct {
 	// writing keeps a write whole, as the socket itself would.
 	writing sync.Mutex
 	window  window
+	paced   int64
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -47,7 +50,7 @@ func (c *conn) Write(p []byte) (n int, err error) {
 	if r.budget != nil && !r.budget.spend(int64(len(p)), r.allowance) {
 		c.port.refused.Add(int64(len(p)))
 		c.abort()
-		return 0, held("write", c.LocalAddr().Network(), renewal)
+		return 0, held("write", c.LocalAddr().Network(), Renewal)
 	}
 	c.port.wire.Add(int64(len(p)))
 	if r.watched {
@@ -82,17 +85,28 @@ func (c *conn) writeSlowly(p []byte, r *rules) (written int, err error) {
 				break
 			}
 		}
-		if rate > 0 {
-			c.delay(c.port.book(&c.port.bytes, size, rate))
-		}
 		var n int
-		n, err = c.Conn.Write(p[written : written+int(size)])
-		written += n
-		if isStream && r.yields {
+		n, err = c.writePaced(p[written:written+int(size)], rate)
+		if written += n; isStream && r.yields {
 			c.window.wrote(int64(n))
 		}
 	}
 	return written, err
+}
+
+func (c *conn) writePaced(p []byte, rate int64) (int, error) {
+	if rate == 0 {
+		return c.Conn.Write(p)
+	}
+	wait := c.port.book(&c.port.bytes, int64(len(p)), rate)
+	if c.paced += int64(len(p)); c.paced > greetingBytes {
+		c.delay(wait)
+	}
+	n, err := c.Conn.Write(p)
+	if n < len(p) { // as when the delay outlasted a deadline
+		c.port.book(&c.port.bytes, int64(n-len(p)), rate)
+	}
+	return n, err
 }
 
 func (c *conn) delay(wait time.Duration) {

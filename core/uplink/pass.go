@@ -49,17 +49,20 @@ func (p *Port) Admit(load policy.Load) Verdict {
 		var events int
 		var cost int64
 		r.budget.admit(pass, func(room int64) int64 {
-			if events, cost = tariff.Fit(load, room, overhead); events < load.Events {
-				return 0
+			if events, cost = tariff.Fit(load, room, overhead); events == load.Events {
+				return cost
 			}
-			return cost
+			if !load.WorthDividing(room, r.allowance) {
+				events, cost = 0, 0
+			}
+			return 0
 		})
 		switch {
 		case events == 0 && cost > r.allowance:
 			return Verdict{Trouble: fmt.Errorf("node.uplink.bytes_per_day leaves this sink %d bytes a day, and its next send needs about %d; raise it, or lower reserve",
 				r.allowance, cost)}
 		case events == 0:
-			return Verdict{WaitsFor: renewal}
+			return Verdict{WaitsFor: Renewal}
 		case events < load.Events:
 			return Verdict{Part: events}
 		}
@@ -69,7 +72,11 @@ func (p *Port) Admit(load policy.Load) Verdict {
 		p.learnt = pass.wire
 	}
 	p.mu.Unlock()
-	return Verdict{Pass: pass, Delay: pass.bookEvents(1)}
+	delay := pass.bookEvents(1)
+	if rate := int64(r.RateLimit.BytesPerSecond); rate > 0 { // what earlier sends still owe
+		delay = max(delay, p.book(&p.bytes, 0, rate))
+	}
+	return Verdict{Pass: pass, Delay: delay}
 }
 
 func (p *Pass) bookEvents(sign int64) time.Duration {

@@ -18,8 +18,8 @@ import (
 // Go's 15 s the probes of one connection would cost 600 kB a day.
 const thriftyKeepAlive = 2 * time.Minute
 
-// renewal is what a sink waits for once it has spent its allowance.
-const renewal = "the day's budget to renew"
+// Renewal is what a sink waits for once it has spent its allowance.
+const Renewal = "the day's budget to renew"
 
 // ErrHeld is in the error of a dial or a write that the link's rules did not allow.
 var ErrHeld = errors.New("the sink waits")
@@ -62,7 +62,7 @@ func (p *Port) Dialer(counted *sockets.Dialer) func(ctx context.Context, network
 			// Some libraries connect again by themselves, with no send under way.
 			if least := policy.Overhead(true); r.budget != nil && r.budget.today().Spent > r.allowance-least {
 				p.refused.Add(least)
-				return nil, held("dial", network, renewal)
+				return nil, held("dial", network, Renewal)
 			}
 			if r.Thrifty {
 				how.KeepAliveConfig = net.KeepAliveConfig{Enable: true, Idle: thriftyKeepAlive}

@@ -31,7 +31,7 @@ func TestWireBytesAgreeWithTheOtherEnd(t *testing.T) {
 
 func TestBudgetHoldsAcrossKills(t *testing.T) {
 	t.Parallel()
-	const budget, reserve = 200_000, 40_000
+	const budget, reserve, lastReply = 200_000, 40_000, 1000
 	g, a := newGateway(t), newAlarms(t)
 	bulk, urgent, free := newCloud(g, g.ledger), newCloud(g, a.ledger), newCloud(g, g.ledger)
 	file := &rig.Tally{Ledger: g.ledger}
@@ -51,7 +51,7 @@ func TestBudgetHoldsAcrossKills(t *testing.T) {
 		g.send(2000)
 		g.awaitWaiting("bulk", "budget")
 	}
-	if spent := bulk.wire(); spent > budget-reserve || spent < (budget-reserve)*3/4 {
+	if spent := bulk.wire(); spent > budget-reserve+lastReply || spent < (budget-reserve)*3/4 {
 		t.Errorf("the sink spent %d of its %d bytes", spent, budget-reserve)
 	}
 	if s := g.awaitWaiting("bulk", "budget"); s.DrainSeconds != nil && *s.DrainSeconds < 23*3600 {

@@ -3,6 +3,7 @@
 package uplink
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -107,6 +108,8 @@ func TestBoundSinkWaitsForItsInterface(t *testing.T) {
 	t.Parallel()
 	g, w := newGateway(t), newWire(t, 10e6, 0)
 	c, elsewhere := newCloudOn(g, g.ledger, w.listeners[0]), newCloud(g, g.ledger)
+	w.mislead()
+	g.Launch.Wrapper, c.url = w.serveNames(), strings.Replace(c.url, w.far, "depot.test", 1)
 	g.configure("", sinks(
 		c.sink("depot", "interface: "+w.device, "delivery: {mode: best_effort}"),
 		// This one's destination can be reached, but not through its interface.

@@ -5,8 +5,10 @@ package uplink
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -14,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/net/dns/dnsmessage"
 	"golang.org/x/sys/unix"
 
 	"github.com/outfall/outfall/tests/rig"
@@ -26,9 +29,10 @@ func TestMain(m *testing.M) {
 		m.Run()
 		return
 	}
+	const setUp = `ip link set lo up; for c in all default; do echo 0 >/proc/sys/net/ipv4/conf/$c/rp_filter; done; exec "$@"`
 	unshare, err := exec.LookPath("unshare")
 	if err == nil {
-		command := append([]string{"unshare", "--net", "sh", "-ec", `ip link set lo up; exec "$@"`, "sh"}, os.Args...)
+		command := append([]string{"unshare", "--net", "sh", "-ec", setUp, "sh"}, os.Args...)
 		err = syscall.Exec(unshare, command, append(os.Environ(), mark+"=1"))
 	}
 	fmt.Fprintln(os.Stderr, err)
@@ -45,6 +49,7 @@ type wire struct {
 	device, near, far string
 	// listeners are at the other end.
 	listeners []net.Listener
+	names     net.PacketConn
 
 	bytesPerSecond int
 	roundTrip      time.Duration
@@ -68,7 +73,7 @@ func newWire(t *testing.T, bytesPerSecond int, roundTrip time.Duration) *wire {
 		made <- w.makeFarEnd()
 	}()
 	rig.Must(t, <-made)
-	t.Cleanup(func() { _ = w.farEnd.Close() })
+	t.Cleanup(func() { _, _ = w.farEnd.Close(), w.names.Close() })
 	return w
 }
 
@@ -89,7 +94,40 @@ func (w *wire) makeFarEnd() (err error) {
 		}
 		w.listeners = append(w.listeners, listener)
 	}
-	return nil
+	w.names, err = net.ListenPacket("udp4", w.far+":53")
+	return err
+}
+
+// serveNames answers every look-up with the far end's address, and gives a Wrapper whose program asks there.
+func (w *wire) serveNames() []string {
+	go func() {
+		for query := make([]byte, 1500); ; {
+			var m dnsmessage.Message
+			n, from, err := w.names.ReadFrom(query)
+			if err != nil || m.Unpack(query[:n]) != nil {
+				return
+			}
+			if m.Response, m.Authoritative, m.Additionals = true, true, nil; m.Questions[0].Type == dnsmessage.TypeA {
+				m.Answers = []dnsmessage.Resource{{
+					Header: dnsmessage.ResourceHeader{Name: m.Questions[0].Name, Class: dnsmessage.ClassINET},
+					Body:   &dnsmessage.AResource{A: netip.MustParseAddr(w.far).As4()},
+				}}
+			}
+			reply, _ := m.Pack()
+			_, _ = w.names.WriteTo(reply, from)
+		}
+	}()
+	settings := filepath.Join(w.t.TempDir(), "resolv.conf")
+	rig.Must(w.t, os.WriteFile(settings, []byte("nameserver "+w.far+"\n"), 0o600))
+	return []string{"unshare", "--mount", "sh", "-ec", `mount --bind "$0" /etc/resolv.conf; exec "$@"`, settings}
+}
+
+// mislead routes the far end's address into a device that leads nowhere, so that only a bound socket gets there.
+func (w *wire) mislead() {
+	nowhere, err := openTUN("nowhere")
+	rig.Must(w.t, err)
+	w.t.Cleanup(func() { _ = nowhere.Close() })
+	rig.Output(w.t, "sh", "-ec", "ip link set nowhere up; ip route add "+w.far+" dev nowhere")
 }
 
 func openTUN(name string) (*os.File, error) {
@@ -123,7 +161,7 @@ func (w *wire) ip(arguments string) {
 func (w *wire) connect() {
 	w.ip("link set up")
 	w.ip("address replace " + w.near + "/24")
-	w.ip("route replace " + w.far + " congctl cubic")
+	w.ip("route replace " + w.far + " metric 10 congctl cubic")
 }
 
 func (w *wire) carry(from, to *os.File, longestQueue *atomic.Int64) {
