@@ -110,6 +110,9 @@ func (f *findings) ofNode() {
 	if n.Fleet != nil && !n.Fleet.Connected {
 		f.add(notable, "the fleet cannot be reached, so the node runs what it has", f.dated(n.Fleet.LastError))
 	}
+	if n.Fleet != nil && n.Fleet.Reason != "" {
+		f.add(stuck, fmt.Sprintf("the fleet's revision %d does not run here: %s", n.Fleet.About, n.Fleet.State), n.Fleet.Reason)
+	}
 	if n.RepeatsPossible != "" {
 		f.add(notable, "repeats are possible: the cursors were lost, and every sink began at the earliest event", n.RepeatsPossible)
 	}

@@ -59,8 +59,5 @@ func fleetLine(f *status.Fleet) string {
 	if f.About != 0 {
 		line += fmt.Sprint(" ", f.About)
 	}
-	if f.Reason != "" {
-		line += ": " + oneLine(f.Reason, 200)
-	}
 	return line
 }

@@ -46,6 +46,7 @@ var All = []Metric{
 	budget("spent_bytes", "What has been spent of today's budget, over all restarts.", func(b *status.Budget) float64 { return float64(b.SpentBytes) }),
 	budget("renews_seconds", "The time until the next day's budget.", func(b *status.Budget) float64 { return b.RenewsSeconds }),
 	fleet("connected", "1 while the node reaches its fleet.", func(f *status.Fleet, s sampler) { s.flag(f.Connected) }),
+	fleet("failed", "1 if the node refused the fleet's last revision, went back from it, or could not.", func(f *status.Fleet, s sampler) { s.flag(f.Reason != "") }),
 	fleet("revision", "The fleet's number of the revision that the node runs, or 0.", func(f *status.Fleet, s sampler) { s.value(float64(f.Revision)) }),
 
 	source("events_total", Counter, "Events that the source has stored.",
