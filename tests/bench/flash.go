@@ -22,8 +22,8 @@ import (
 )
 
 var (
-	_ = register("flash", func(b *bench) table { return b.flash(bySetting()) })
-	_ = register("flash-senders", func(b *bench) table { return b.flash(bySender()) })
+	_ = registerLong("flash", func(b *bench) table { return b.flash(bySetting()) })
+	_ = registerLong("flash-senders", func(b *bench) table { return b.flash(bySender()) })
 )
 
 // wearCase is one node under a steady load, on a device of its own.
@@ -87,9 +87,8 @@ func (b *bench) flash(cases []wearCase) table {
 	if _, err := brokers.MosquittoProgram("sbin/mosquitto"); err != nil || os.Geteuid() != 0 {
 		return table{method: "**Skipped**: it takes Mosquitto, and root to mount loop devices."}
 	}
-	// A whole number of the journal's and the cursors' periods. By default it is
-	// 30 s, in which the kernel also writes what nobody synced.
-	window := time.Duration(max(1, b.events/800_000)) * 5 * time.Second
+	// A whole number of the journal's and the cursors' periods.
+	window := time.Duration(max(1, b.events/1_250_000)) * 5 * time.Second
 	tb := table{
 		method: fmt.Sprintf("What a loop device under ext4 writes in %.0f s of a steady load, while an `http_push` sink delivers it. "+
 			"`http` has up to 200 senders, which each post once a second.", window.Seconds()),
