@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -106,13 +107,27 @@ func (db database) revision(number uint64) (r *Revision, err error) {
 	return r, nil
 }
 
+// revisions gives the text of each that can be read.
+func (db database) revisions() values {
+	found := values{}
+	_ = db.view(func(bucket *bbolt.Bucket, i index) error { // the caller notices what is missing
+		for _, stamp := range i.History {
+			key := revisionKey(stamp.Number)
+			text, _ := boltfile.Unseal(storeVersion, bucket.Get([]byte(key)))
+			found[key] = bytes.Clone(text)
+		}
+		return nil
+	})
+	return found
+}
+
 // read gives the drafts and the history, and the bundle of the newest revision.
 func (db database) read() (c contents, newest *Bundle, err error) {
 	c.drafts, newest = map[conf.Part]draft{}, &Bundle{kinds: db.kinds}
 	err = db.view(func(bucket *bbolt.Bucket, i index) error {
 		c.history = i.History
 		cursor := bucket.Cursor()
-		for key, value := cursor.Seek([]byte(draftPrefix)); len(key) > len(draftPrefix) && string(key[:len(draftPrefix)]) == draftPrefix; key, value = cursor.Next() {
+		for key, value := cursor.Seek([]byte(draftPrefix)); bytes.HasPrefix(key, []byte(draftPrefix)); key, value = cursor.Next() {
 			d, err := unseal[draft](value)
 			if _, repeated := c.drafts[d.part().Part]; err != nil || repeated {
 				return errors.Join(errors.New("a draft cannot be read"), err)

@@ -26,6 +26,7 @@ type Field struct {
 	Name      string   `json:"name"`
 	Doc       string   `json:"doc,omitempty"`
 	Required  bool     `json:"required,omitempty"`
+	Optional  bool     `json:"optional,omitempty"`
 	Shape     string   `json:"shape"`
 	Type      string   `json:"type,omitempty"`
 	ReadsText bool     `json:"reads_text,omitempty"`
@@ -52,7 +53,10 @@ func (d Drafts) Forms() Forms {
 
 func fieldOf(k conf.Key) Field {
 	shapes := [...]string{conf.Scalar: "scalar", conf.Group: "group", conf.List: "list", conf.Table: "table", conf.Deferred: "deferred"}
-	f := Field{Name: k.Name, Doc: k.Doc, Required: k.Required, Shape: shapes[k.Shape], ReadsText: k.ReadsText(), Enum: k.Enum, Min: k.Min, Max: k.Max, Default: k.Default}
+	f := Field{
+		Name: k.Name, Doc: k.Doc, Required: k.Required, Optional: k.Optional,
+		Shape: shapes[k.Shape], ReadsText: k.ReadsText(), Enum: k.Enum, Min: k.Min, Max: k.Max, Default: k.Default,
+	}
 	switch k.Type {
 	case reflect.TypeFor[conf.URL]():
 		f.Type = "url"

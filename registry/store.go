@@ -14,7 +14,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/outfall/outfall/connectors/conf"
@@ -51,8 +50,8 @@ type Store struct {
 	// held is nil until the database has been read. unsaved is what of it the file lacks.
 	held    *contents
 	unsaved values
-	// exists is unset while the file has to be made anew.
-	exists bool
+	// own is set while the file is one that this process has made.
+	own bool
 }
 
 // contents is what the database holds, but for the bundles of the history.
@@ -134,7 +133,7 @@ func (s *Store) load() error {
 		return nil
 	}
 	c, newest, err := s.db.read()
-	switch s.exists = err == nil; {
+	switch {
 	case errors.Is(err, boltfile.ErrDamaged):
 		aside, _ := s.db.faults.SetAside(s.db.path)
 		s.log.Error("the registry's database is damaged; the drafts begin again from the deployed revision", "error", err, "moved_to", aside)
@@ -157,36 +156,44 @@ func (s *Store) follow(before *Bundle, r *Revision) {
 }
 
 // save stores next, which differs from what is held by changed, and then holds it. mu is held.
-func (s *Store) save(next contents, changed values) (err error) {
+func (s *Store) save(next contents, changed values) error {
 	for key, text := range s.unsaved {
 		if _, newer := changed[key]; !newer {
 			changed[key] = text
 		}
 	}
 	changed[indexKey], _ = json.Marshal(index{next.tag(), next.history})
-	if s.exists {
-		err = s.db.update(changed)
-		// Whatever the system did not refuse, bbolt did, for what it found in the file.
-		if _, refused := errors.AsType[syscall.Errno](err); err != nil && (!refused || errors.Is(err, fs.ErrNotExist)) {
-			s.log.Error("the registry's database is lost or damaged, and is made anew without the earlier revisions", "error", err)
-			s.exists, next.history = false, next.history[max(0, len(next.history)-1):]
+	// The first write of a process, and one that fails, make a new file, so
+	// bbolt does not write to one that may be damaged.
+	if s.own = s.own && s.db.update(changed) == nil; !s.own {
+		if err := s.db.replace(s.everything(&next, changed)); err != nil {
+			return fmt.Errorf("%w: %w", ErrNotStored, err)
 		}
 	}
-	if !s.exists {
-		for name, d := range next.drafts {
-			changed[draftPrefix+name.String()], _ = json.Marshal(d)
-		}
-		if r := s.Current(); r.Number > 0 {
-			changed[revisionKey(r.Number)] = r.encode()
-		}
-		changed[indexKey], _ = json.Marshal(index{next.tag(), next.history})
-		err = s.db.replace(changed)
-	}
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrNotStored, err)
-	}
-	s.held, s.unsaved, s.exists = &next, values{}, true
+	s.held, s.unsaved, s.own = &next, values{}, true
 	return nil
+}
+
+// everything gives all the values of a new file. A revision that the old one
+// has lost leaves the history.
+func (s *Store) everything(c *contents, changed values) values {
+	all := s.db.revisions()
+	maps.Copy(all, changed)
+	if r := s.Current(); r.Number > 0 {
+		all[revisionKey(r.Number)] = r.encode()
+	}
+	for name, d := range c.drafts {
+		all[draftPrefix+name.String()], _ = json.Marshal(d)
+	}
+	c.history = slices.DeleteFunc(slices.Clone(c.history), func(stamp Stamp) bool {
+		lost := all[revisionKey(stamp.Number)] == nil
+		if lost {
+			s.log.Warn("the registry's database has lost a revision of the history", "revision", stamp.Number)
+		}
+		return lost
+	})
+	all[indexKey], _ = json.Marshal(index{c.tag(), c.history})
+	return all
 }
 
 // write changes drafts, all or none. mu is held.

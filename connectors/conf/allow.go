@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net"
@@ -144,26 +145,25 @@ func (d *Document) takeSecret(path, secret string) bool {
 	return true
 }
 
-// hidesReferences reports whether a URL is shown the same whatever its references give.
-func (e expansion) hidesReferences() bool {
-	shownWith := func(value func(piece) string) string {
-		var text string
-		for _, p := range e {
-			if p.scheme != "" {
-				p.value = value(p)
-			}
-			text += p.value
+// urlWith gives the URL in which each reference stands for what value says. It is not set if there is none.
+func (e expansion) urlWith(value func(piece) string) (u URL) {
+	var text strings.Builder
+	for _, p := range e {
+		if p.scheme != "" {
+			p.value = value(p)
 		}
-		var u URL
-		_ = u.UnmarshalText([]byte(text)) // it is then shown as nothing
-		return u.String()
+		text.WriteString(p.value)
 	}
-	shown := shownWith(func(piece) string { return "a" })
-	actual := shownWith(func(p piece) string { return p.value })
-	return shown != "" && shown == shownWith(func(piece) string { return "b" }) && (actual == shown || actual == "" || slices.ContainsFunc(e, piece.absent))
+	_ = u.UnmarshalText([]byte(text.String()))
+	return u
 }
 
-func (p piece) absent() bool { return p.scheme != "" && p.value == "" }
+// hidesReferences reports whether a URL is shown the same whatever its references give.
+func (e expansion) hidesReferences() bool {
+	shown, other := e.urlWith(func(piece) string { return "a" }).String(), e.urlWith(func(piece) string { return "b" }).String()
+	actual := e.urlWith(func(p piece) string { return cmp.Or(p.value, "a") })
+	return shown != "" && shown == other && (actual.String() == shown || !actual.IsSet())
+}
 
 // Confine finishes the checks of a Part's config, which has been decoded at
 // path. It gives the hosts of each secret that the config uses, by its name.

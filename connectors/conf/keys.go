@@ -30,9 +30,11 @@ const (
 type Key struct {
 	Name, Doc string
 	Required  bool
-	Enum      []string
-	Min, Max  string
-	Shape     Shape
+	// Optional is set for a key that, when absent, has no value at all.
+	Optional bool
+	Enum     []string
+	Min, Max string
+	Shape    Shape
 	// Type is the field's type, without the pointer of an optional one.
 	Type reflect.Type
 	// Default is the value of an absent key as a user would type it, or empty.
@@ -62,7 +64,7 @@ func declare(k Key, v reflect.Value) Key {
 		v = withDefaults(v.Type().Elem())
 	}
 	v = reflect.Indirect(v)
-	k.Type = v.Type()
+	k.Type, k.Optional = v.Type(), absent
 	switch v.Kind() {
 	case reflect.Interface:
 		k.Shape = Deferred

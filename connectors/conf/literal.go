@@ -135,8 +135,9 @@ func (k Key) namesHost() bool {
 
 // hostOf gives the host, and the port if that is known, of a URL or an address.
 func hostOf(text string) string {
-	var u URL
-	if u.UnmarshalText([]byte(reference.ReplaceAllString(text, "0"))) != nil {
+	e, _ := splitReferences(text)
+	u := e.urlWith(func(piece) string { return "0" })
+	if !u.IsSet() {
 		return text
 	}
 	whole := u.Reveal()

@@ -104,7 +104,7 @@ func (o *Options) env(def *registry.Definition, c *registry.Connector, device st
 	sockets.Bind(&dialer, device)
 	return connectors.Env{
 		ID: c.ID, Stream: c.Stream, Node: cmp.Or(def.Node.ID, cmp.Or(o.Running, &status.Node{ID: "check"}).ID), Labels: def.Node.Labels,
-		Version: o.Version, Log: slog.New(slog.DiscardHandler), Dial: dialer.DialContext, Listen: o.listen, ListenPacket: o.listenPacket,
+		Version: o.Version, Log: slog.New(slog.DiscardHandler), Dial: c.Confine(dialer.DialContext), Listen: o.listen, ListenPacket: o.listenPacket,
 	}
 }
 
