@@ -122,17 +122,21 @@ func open(ctx context.Context, f *registry.Fleet, node string, dial Dial) (*buck
 	return b, nil
 }
 
+// create makes a usual bucket, but without rollups, by which a write to one key can erase all the others.
 func (b *bucket) create(ctx context.Context) error {
 	err := b.Ask(ctx, func(ctx context.Context) error {
-		config := jetstream.KeyValueConfig{Bucket: b.name, Description: "An Outfall fleet", Replicas: clusterReplicas}
-		_, err := b.JS.CreateKeyValue(ctx, config)
+		config := jetstream.StreamConfig{
+			Name: b.stream, Description: "An Outfall fleet", Subjects: []string{b.keys + ">"}, Replicas: clusterReplicas,
+			MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, DenyDelete: true, AllowDirect: true,
+		}
+		_, err := b.JS.CreateStream(ctx, config)
 		if api, ok := errors.AsType[*jetstream.APIError](err); ok && api.ErrorCode == errNoReplicas {
 			config.Replicas = 1
-			_, err = b.JS.CreateKeyValue(ctx, config)
+			_, err = b.JS.CreateStream(ctx, config)
 		}
 		return err
 	})
-	if err != nil && !errors.Is(err, jetstream.ErrBucketExists) {
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 		return fmt.Errorf("it does not exist, and this user could not make it, as an operator's outfall fleet status does: %w", err)
 	}
 	return nil

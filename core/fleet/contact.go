@@ -79,11 +79,21 @@ func (c *contact) converse(ctx context.Context, stopping func() bool) (err error
 		return err
 	}
 	if err = c.follow(ctx); stopping() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellWait)
-		defer cancel()
-		_ = c.report(ctx, true) // without it, the node is missed a few heartbeats later
+		c.sayFarewell(context.WithoutCancel(ctx))
 	}
 	return err
+}
+
+// sayFarewell may fail: the node is then missed a few heartbeats later.
+func (c *contact) sayFarewell(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, farewellWait)
+	defer cancel()
+	// The stop may have come between a report and its answer.
+	var last report
+	if e, err := c.bucket.get(ctx, nodeKeys+token(c.ID)); err == nil && decode("", e.value, &last) == nil && last.Session == c.session {
+		c.sequence = e.sequence
+		_ = c.report(ctx, true)
+	}
 }
 
 // claim sends the first report, unless a node that is still there has the id.

@@ -19,7 +19,7 @@ import (
 
 const (
 	// outageWait is how long an operator's command rides out the loss of a server or a leader.
-	outageWait = 30 * time.Second
+	outageWait = time.Minute
 	retryPause = 250 * time.Millisecond
 )
 
@@ -141,7 +141,7 @@ func (o *Operator) watch(ctx context.Context) error {
 				return nil
 			}
 			o.note(e)
-		case <-time.After(outageWait / 3):
+		case <-time.After(outageWait / 4):
 			return errWatchEnded
 		case <-ctx.Done():
 			return context.Cause(ctx)
