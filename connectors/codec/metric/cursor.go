@@ -70,6 +70,18 @@ func (c *cursor) word(stop byte) []byte {
 	return c.text[start:c.at]
 }
 
+// run takes all up to a control character or a special one.
+func (c *cursor) run(special *[256]bool) []byte {
+	rest, n := c.text[c.at:], 0
+	for n < len(rest) && rest[n] >= ' ' && !special[rest[n]] {
+		n++
+	}
+	c.at += n
+	return rest[:n]
+}
+
+var specialInString = [256]bool{'"': true, '\\': true}
+
 func (c *cursor) atLineEnd() bool {
 	rest := c.text[c.at:]
 	return len(rest) == 0 || rest[0] == '\n' || rest[0] == '\r' && (len(rest) == 1 || rest[1] == '\n')
@@ -80,7 +92,10 @@ func (c *cursor) atLineEnd() bool {
 // letters holds. Before anything else it is a backslash.
 func (c *cursor) unescape(letters string, quoted bool) (closed bool) {
 	c.scratch = c.scratch[:0]
-	for c.at < len(c.text) {
+	for {
+		if c.scratch = append(c.scratch, c.run(&specialInString)...); c.at == len(c.text) {
+			return false
+		}
 		b := c.text[c.at]
 		if c.at++; b == '"' && quoted {
 			return true
@@ -95,7 +110,6 @@ func (c *cursor) unescape(letters string, quoted bool) (closed bool) {
 		}
 		c.scratch = append(c.scratch, b)
 	}
-	return false
 }
 
 // quoted adds the string whose opening quote was just taken, or else goes back to that.

@@ -92,6 +92,17 @@ func (r *Reader) integerMark(key []byte, s Sample) string {
 	return ""
 }
 
+var specialInInflux = [256]bool{',': true, ' ': true, '=': true, '#': true, '\\': true, '%': true, 0x7F: true}
+
+func isPlainInflux(name []byte) bool {
+	for _, c := range name {
+		if c < ' ' || specialInInflux[c] {
+			return false
+		}
+	}
+	return true
+}
+
 // appendInfluxName escapes a measurement or, with equals, a key or a tag's
 // value. What the protocol has no sure escape for is percent-encoded: control
 // characters, a backslash that could pass for an escape, and a leading #. So is
@@ -100,6 +111,9 @@ func appendInfluxName(dst, name []byte, equals bool) []byte {
 	const hex = "0123456789ABCDEF"
 	if len(name) == 0 {
 		return append(dst, '%')
+	}
+	if isPlainInflux(name) {
+		return append(dst, name...)
 	}
 	for i, c := range name {
 		encode := c < ' ' || c == 0x7F

@@ -59,7 +59,7 @@ func (p *InfluxParser) Parse(text []byte) (_ Parsed, n int, err error) {
 
 // name adds as a string the text up to one of the special bytes, which a backslash escapes.
 func (p *InfluxParser) name(special string) bool {
-	p.scratch = p.scratch[:0]
+	p.scratch = append(p.scratch[:0], p.run(&specialInInflux)...)
 	for ; p.at < len(p.text); p.at++ {
 		c := p.text[p.at]
 		if c == '\\' && p.at+1 < len(p.text) && strings.IndexByte(special, p.text[p.at+1]) >= 0 {

@@ -361,3 +361,23 @@ func TestAWriteKeepsEveryIndexAndTime(t *testing.T) {
 		}
 	}
 }
+
+func TestAWriteKeepsApartNamesThatOnceSharedASeries(t *testing.T) {
+	w := metric.NewView(metric.Options{}).Write()
+	defer w.Release()
+	events := []event.Event{
+		*jsonEvent(`{"k":1,"a_b":1,"original_name":"a.b","ts":1700000001}`), *jsonEvent(`{"k":2,"a.b":2,"ts":1700000002}`), *jsonEvent(`{"k":3,"a_b":3,"ts":1700000003}`),
+	}
+	rig.Must(t, w.Gather(sinktest.NewRange(event.ID{}, 4, events...), func(_ int, err error) { t.Error(err) }))
+	var body bytes.Buffer
+	var got []string
+	rig.Must(t, w.Encode(&body, metric.Whole))
+	rig.Must(t, rig.EachSeries(body.Bytes(), func(s *rig.Series) {
+		if s.Name() == "a_b" {
+			got = append(got, fmt.Sprint(s.Labels, len(s.Samples)))
+		}
+	}))
+	if want := []string{"[__name__ a_b original_name a.b] 2", "[__name__ a_b] 1"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, not %q", got, want)
+	}
+}

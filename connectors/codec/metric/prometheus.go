@@ -109,18 +109,37 @@ func (v *View) AppendPrometheus(dst []byte, e *event.Event) ([]byte, error) {
 		return dst, err
 	}
 	legal := r.legalLabels()
-	for _, s := range r.Samples {
-		name, labels := r.series(s.Name, legal)
-		if help, first := e.Attrs.Get(AttrHelp); first && r.shape == shapeSample {
+	// What the lines share is written once. original_name belongs between before and after.
+	at, taken := search(legal, originalName)
+	r.encoded = appendLabelText(r.encoded[:0], legal[:at]...)
+	split := len(r.encoded)
+	r.encoded = appendLabelText(r.encoded, legal[at:]...)
+	before, after := r.encoded[:split], r.encoded[split:]
+	var room [24]byte
+	ending := append(strconv.AppendInt(append(room[:0], ' '), r.millis(), 10), '\n')
+	help, first := e.Attrs.Get(AttrHelp)
+	for i := range r.Samples {
+		s := &r.Samples[i]
+		name, renamed := s.Name, !isLegal(s.Name, true)
+		if renamed {
+			name = r.makeLegal(name, true)
+		}
+		if first && r.shape == shapeSample {
 			dst = r.appendFamily(dst, name, help)
 		}
 		dst = append(dst, name...)
-		separator := byte('{')
-		for _, l := range labels {
-			dst = append(append(append(dst, separator), l.Name...), '=', '"')
-			dst, separator = append(appendBackslashed(dst, l.Value, true), '"'), ','
+		start := len(dst)
+		switch {
+		case !renamed:
+			dst = append(dst, r.encoded...)
+		case taken:
+			_, labels := r.series(s.Name, legal)
+			dst = appendLabelText(dst, labels...)
+		default:
+			dst = append(appendLabelText(append(dst, before...), Label{originalName, orQuotes(s.Name)}), after...)
 		}
-		if len(labels) > 0 {
+		if len(dst) > start {
+			dst[start] = '{'
 			dst = append(dst, '}')
 		}
 		if dst = append(dst, ' '); s.Value.Type() == field.Number && !math.IsInf(s.Float, 0) {
@@ -128,9 +147,17 @@ func (v *View) AppendPrometheus(dst []byte, e *event.Event) ([]byte, error) {
 		} else {
 			dst = strconv.AppendFloat(dst, s.Float, 'g', -1, 64)
 		}
-		dst = append(strconv.AppendInt(append(dst, ' '), r.millis(), 10), '\n')
+		dst = append(dst, ending...)
 	}
 	return dst[:len(dst)-1], nil
+}
+
+// appendLabelText puts a comma before each label.
+func appendLabelText(dst []byte, labels ...Label) []byte {
+	for _, l := range labels {
+		dst = append(appendBackslashed(append(append(append(dst, ','), l.Name...), '=', '"'), l.Value, true), '"')
+	}
+	return dst
 }
 
 // appendFamily adds the comments that came before a family's first sample.

@@ -53,12 +53,12 @@ func WriteHeaders() http.Header {
 type Write struct {
 	reader *Reader
 	// sets finds an event's series by its labels as they came, which spares
-	// sorting them. byLabels finds a series by its encoded labels.
-	sets       map[string]*labelSet
-	byLabels   map[string]*series
-	tableBytes int
+	// sorting them.
+	sets      map[string]*labelSet
+	setsBytes int
+	table     seriesTable
 
-	active      []*series
+	active      []int32
 	activeBytes int
 	points      []point
 	// conflicts holds a point of each event that sort omitted, in their order.
@@ -68,17 +68,7 @@ type Write struct {
 }
 
 // labelSet holds the series of the last event with these labels, sample by sample.
-type labelSet struct {
-	names  []string
-	series []*series
-}
-
-type series struct {
-	labels string
-	// first and last index points, if the series is active.
-	first, last      int32
-	active, unsorted bool
-}
+type labelSet struct{ series []int32 }
 
 type point struct {
 	millis int64
@@ -94,20 +84,19 @@ func (v *View) Write() *Write {
 	if w, ok := v.writes.Get().(*Write); ok {
 		return w
 	}
-	return &Write{reader: v.Reader(), sets: map[string]*labelSet{}, byLabels: map[string]*series{}}
+	return &Write{reader: v.Reader(), sets: map[string]*labelSet{}, table: newSeriesTable()}
 }
 
 // Release gives the request's memory back.
 func (w *Write) Release() {
-	for _, s := range w.active {
-		s.active = false
+	for _, i := range w.active {
+		w.table.series[i].active = false
 	}
-	clear(w.active)
 	w.active, w.points, w.conflicts, w.activeBytes = w.active[:0], w.points[:0], w.conflicts[:0], 0
-	if w.tableBytes > keptTableBytes {
+	if w.setsBytes+w.table.size() > keptTableBytes {
 		clear(w.sets)
-		clear(w.byLabels)
-		w.tableBytes = 0
+		w.table.clear()
+		w.setsBytes = 0
 	}
 	w.reader.view.writes.Put(w)
 }
@@ -143,23 +132,26 @@ func (w *Write) add(e *event.Event, index int) error {
 	var legal []Label
 	for i := range r.Samples {
 		sample := &r.Samples[i]
-		if i == len(set.names) {
-			set.names, set.series = append(set.names, ""), append(set.series, nil)
-			w.tableBytes += entryBytes / 4
+		if i == len(set.series) {
+			set.series, w.setsBytes = append(set.series, end), w.setsBytes+4
 		}
-		if set.series[i] == nil || set.names[i] != string(sample.Name) {
+		found := set.series[i]
+		if found == end || !w.table.named(found, sample.Name) {
 			if legal == nil {
 				legal = r.legalLabels()
 			}
-			set.names[i], set.series[i] = string(sample.Name), w.seriesOf(r.series(sample.Name, legal))
+			// A series that first came under another name says nothing about this one.
+			if found = w.seriesOf(sample.Name, legal); w.table.named(found, sample.Name) {
+				set.series[i] = found
+			}
 		}
-		s, at := set.series[i], int32(len(w.points))
+		s, at := &w.table.series[found], int32(len(w.points))
 		if s.active {
 			last := &w.points[s.last]
 			last.next, s.unsorted = at, s.unsorted || last.millis >= millis
 		} else {
 			s.first, s.active, s.unsorted = at, true, false
-			w.active, w.activeBytes = append(w.active, s), w.activeBytes+len(s.labels)+entryBytes
+			w.active, w.activeBytes = append(w.active, found), w.activeBytes+len(w.table.labels(s))+entryBytes
 		}
 		s.last, w.points = at, append(w.points, point{millis: millis, value: math.Float64bits(sample.Float), event: int32(index), next: end})
 	}
@@ -181,7 +173,7 @@ func (w *Write) labelSet() *labelSet {
 	set := w.sets[string(key)]
 	if set == nil {
 		set = new(labelSet)
-		w.sets[string(key)], w.tableBytes = set, w.tableBytes+len(key)+entryBytes
+		w.sets[string(key)], w.setsBytes = set, w.setsBytes+len(key)+entryBytes
 	}
 	return set
 }
@@ -198,15 +190,11 @@ const (
 	tagSampleTime  = 2<<3 | byte(protowire.VarintType)
 )
 
-func (w *Write) seriesOf(name []byte, labels []Label) *series {
+func (w *Write) seriesOf(sample []byte, legal []Label) int32 {
+	name, labels := w.reader.series(sample, legal)
 	at, _ := search(labels, nameLabel)
 	w.key = appendLabels(appendLabels(appendLabels(w.key[:0], labels[:at]...), Label{nameLabel, name}), labels[at:]...)
-	s := w.byLabels[string(w.key)]
-	if s == nil {
-		s = &series{labels: string(w.key)}
-		w.byLabels[s.labels], w.tableBytes = s, w.tableBytes+len(s.labels)+entryBytes
-	}
-	return s
+	return w.table.find(w.key, sample)
 }
 
 func appendLabels(dst []byte, labels ...Label) []byte {
@@ -220,7 +208,8 @@ func appendLabels(dst []byte, labels ...Label) []byte {
 // sort puts each series in time order. Of samples with one time the first stays,
 // and the events of those with another value are omitted.
 func (w *Write) sort(omit func(i int, err error)) {
-	for _, s := range w.active {
+	for _, i := range w.active {
+		s := &w.table.series[i]
 		if !s.unsorted {
 			continue
 		}
@@ -308,9 +297,10 @@ func (w *Write) Encode(body io.Writer, part Part, probes ...Probe) error {
 	plain := event.NewBuffer(w.activeBytes + usualSampleBytes*len(w.points))
 	defer plain.Release()
 	dst := plain.B
-	for _, s := range w.active {
+	for _, i := range w.active {
+		s := &w.table.series[i]
 		series, mark := protobuf.Begin(dst, seriesField)
-		series = append(series, s.labels...)
+		series = append(series, w.table.labels(s)...)
 		bare := len(series)
 		for at := s.first; at != end; at = w.points[at].next {
 			if p := &w.points[at]; part.has(p) {
