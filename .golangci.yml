@@ -109,6 +109,7 @@ linters:
           allow:
             - github.com/outfall/outfall/core/deliver # the consumer loop, on which tasks run
             - github.com/outfall/outfall/core/sockets
+            - github.com/outfall/outfall/core/uplink
             - github.com/outfall/outfall/core/status
             - github.com/outfall/outfall/registry
             - github.com/outfall/outfall/connectors$

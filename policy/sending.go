@@ -42,7 +42,7 @@ func (s *Sending) SetDefaults() {
 		MaxInFlight:  1,
 		CatchUp:      InOrder,
 	}
-	s.LinkUse.setDefaults()
+	s.setDefaults()
 }
 
 // Settings gives access to the keys through the config that embeds them.

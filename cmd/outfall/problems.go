@@ -107,6 +107,9 @@ func (f *findings) ofNode() {
 		}
 		f.add(stuck, "the clock is plainly wrong: it says "+n.Time.UTC().Format(time.DateTime), next)
 	}
+	if r := n.Revision; r != nil && len(r.Held) > 0 {
+		f.add(stuck, fmt.Sprintf("parts of revision %d no longer validate, and do not run", r.Number), slices.Clone(r.Held)...)
+	}
 	if n.Fleet != nil && !n.Fleet.Connected {
 		f.add(notable, "the fleet cannot be reached, so the node runs what it has", f.dated(n.Fleet.LastError))
 	}

@@ -12,7 +12,7 @@ import (
 // surroundings gives the lines of status about what the node runs on and under.
 func surroundings(n *status.Node) string {
 	var b strings.Builder
-	for _, line := range []string{clockLine(n.Clock), uplinkLine(n.Uplink), flashLine(n.Flash), fleetLine(n.Fleet)} {
+	for _, line := range []string{clockLine(n.Clock), uplinkLine(n.Uplink), flashLine(n.Flash), revisionLine(n.Revision), fleetLine(n.Fleet)} {
 		if line != "" {
 			b.WriteString(wrapped("", line))
 		}
@@ -49,6 +49,13 @@ func uplinkLine(u status.Uplink) string {
 		line += ", of which the last " + bytesText(b.ReserveBytes) + " is reserved"
 	}
 	return line + "; it renews " + inTime(b.RenewsSeconds)
+}
+
+func revisionLine(r *status.Revision) string {
+	if r == nil {
+		return ""
+	}
+	return oneLine(strings.TrimSuffix(fmt.Sprintf("registry: revision %d, from %s: %s", r.Number, r.Origin, r.Note), ": "), 200)
 }
 
 func fleetLine(f *status.Fleet) string {
