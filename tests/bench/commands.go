@@ -14,16 +14,17 @@ import (
 )
 
 func commands() group {
-	const letters, letterMiB = 100_000, 16
+	const letters, letterMiB = 100_000, 8
+	letterShapes := []*shape{ordinary, large}
 	return group{"command", "Commands and the API", "The CPU time is that of the command and the node together, and the peak is the higher of the two. A command's start counts.", []path{
 		{name: "tail", run: printed(running, command("tail", "default", "--from", "earliest", "--no-follow", "--json")), baseline: stdoutDrain, events: 200_000, mebibytes: 32},
 		{name: "tail, as text", run: printed(running, command("tail", "default", "--from", "earliest", "--no-follow")), baseline: stdoutDrain, events: 200_000, mebibytes: 32},
 		{name: "GET events", run: printed(running, call("GET", "streams/default/events?from=earliest")), baseline: stdoutDrain, events: 200_000, mebibytes: 32},
 		{name: "inspect", run: inspect, baseline: stdoutDrain},
 		{name: "inspect --events", run: printed((*job).filledNode, command("inspect", "--events", "default")), baseline: stdoutDrain},
-		{name: "dead list", run: printed(withLetters, command("dead", "list", "out", "--json")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB},
-		{name: "GET dead", run: printed(withLetters, call("GET", "sinks/out/dead")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB},
-		{name: "dead replay", run: replay, baseline: pushDrain, events: letters, mebibytes: letterMiB},
+		{name: "dead list", run: printed(withLetters, command("dead", "list", "out", "--json")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
+		{name: "GET dead", run: printed(withLetters, call("GET", "sinks/out/dead")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
+		{name: "dead replay", run: replay, baseline: pushDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
 		{name: "rewind, and sending again", run: rewind, baseline: pushDrain},
 		{name: "try", run: try, baseline: jq, shapes: oneShape},
 		{name: "run --stdin", run: runStdin, baseline: baseline{"`file` to `file`", fileToFile}},
@@ -108,10 +109,13 @@ func running(j *job) (*rig.Node, *rig.Ledger) {
 func (j *job) refusing() (*rig.Node, *rig.Receiver) {
 	node, ledger := j.filledNode()
 	receiver := rig.NewReceiver(j.t, ledger).Serve(rig.Always(http.StatusBadRequest))
-	resting(node, rig.Config{Sinks: []string{rig.PushSink("out", receiver.URL, rig.Eager)}}).Start()
+	configure := func(keys ...string) *rig.Node {
+		return resting(node, rig.Config{Sinks: []string{rig.PushSink("out", receiver.URL, keys...)}})
+	}
+	configure(rig.Eager, "batch_size: 64MiB").Start() // The search for the cause takes long in every batch.
 	j.awaitCount(node, j.events, "outfall_sink_dead_letter_events_total")
 	node.Stop()
-	return node.Start(), receiver
+	return configure().Start(), receiver
 }
 
 func withLetters(j *job) (*rig.Node, *rig.Ledger) {

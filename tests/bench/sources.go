@@ -55,7 +55,7 @@ func sources() group {
 			{name: "mcap, LaserScan of 360 ranges", run: mcapSource("scans"), baseline: baseline{"rosbags, arrays unread", rosbags("scans")}, events: 8000, shapes: oneShape},
 			{name: "mcap, images of 5 MB", run: mcapSource("images"), baseline: baseline{"rosbags, arrays unread", rosbags("images")}, events: 8, shapes: oneShape},
 			{name: "ros2_live", run: ros2Source, baseline: plainSingle, events: messages, mebibytes: 16, paced: true},
-			{name: "internal, every metric", run: internalSource, baseline: plainSingle, events: 2000, shapes: oneShape, paced: true},
+			{name: "internal, every metric", run: internalSource, baseline: plainSingle, events: 200, shapes: oneShape, paced: true},
 			{name: "modbus, 20 registers a poll", run: modbusSource, baseline: loneSender, events: 400, shapes: oneShape, paced: true},
 			{name: "opcua, polled, signed and encrypted", run: opcuaSource("poll"), baseline: plainSingle, events: 10_000, shapes: oneShape, paced: true},
 			{name: "opcua, subscribed", run: opcuaSource("subscribe"), baseline: plainSingle, events: 1000, shapes: oneShape, paced: true},
