@@ -4,7 +4,8 @@ import { parseReply } from './json.js';
 
 const TOKEN = 'outfall.token';
 
-// session announces 'change' when the token comes or goes, and 'drafts' when they or the revision may have changed.
+// session announces 'change' when the token comes or goes, and 'drafts' when they or the revision may have changed,
+// with the difference as its detail if that is at hand.
 export const session = new EventTarget();
 
 export const signedIn = () => sessionStorage.getItem(TOKEN) !== null;

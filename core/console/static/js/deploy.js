@@ -1,6 +1,6 @@
 // Deploy: how the drafts differ from what runs, and the button that runs them.
 
-import { Refusal, change, get } from './api.js';
+import { Refusal, change, get, session } from './api.js';
 import { changeList } from './changes.js';
 import { fill, h, link } from './dom.js';
 import { plural } from './format.js';
@@ -9,11 +9,12 @@ import { button, dialog, empty, header, notice, panel, problemList, refusal, toa
 
 export async function deploy(screen) {
   const diff = await get('diff');
+  session.dispatchEvent(new CustomEvent('drafts', { detail: diff }));
   const [changes, problems] = [diff.changes ?? [], diff.problems ?? []];
   const errors = problems.filter(problem => problem.severity !== 'warning');
   const warnings = problems.filter(problem => problem.severity === 'warning');
   const note = h('input', { name: 'note', placeholder: 'A note for the history', 'aria-label': 'Note', maxlength: 200, autocomplete: 'off' });
-  const trouble = h('div.stack', errors.length > 0 && notice('bad', h('strong', 'These stop the deploy'), problemList(errors)));
+  const trouble = h('div.stack', errors.length > 0 && notice('bad', h('strong', 'These stop the deploy'), problemList(errors, true)));
 
   async function run() {
     try {
@@ -27,7 +28,7 @@ export async function deploy(screen) {
   }
   return [
     header('Deploy', `The drafts against ${diff.revision ? `revision ${diff.revision}` : 'the node’s file'}. Only what changed restarts.`), trouble,
-    warnings.length > 0 && notice('warn', problemList(warnings)),
+    warnings.length > 0 && notice('warn', problemList(warnings, true)),
     !changes.length ? panel(null, empty('deploy', 'Nothing to deploy', h('p', 'The drafts are what runs.'))) : [
       h('section.panel.flush', changeList(changes)),
       h('form.actions.sticky', { onsubmit: event => event.preventDefault() }, note,

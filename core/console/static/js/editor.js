@@ -4,7 +4,7 @@ import { Refusal, change, get, path } from './api.js';
 import { difference } from './changes.js';
 import { source } from './controls.js';
 import { fill, h, link } from './dom.js';
-import { definitionForm, idFrom, placeProblems } from './form.js';
+import { definitionForm, idFrom, placeProblems, unfoldTo } from './form.js';
 import { capital, moment } from './format.js';
 import { parse, stringify } from './json.js';
 import { SECTIONS } from './sections.js';
@@ -68,6 +68,7 @@ export async function editor(screen, section, mode, id) {
   const submit = button(mode === 'edit' ? 'Save draft' : `Create ${role}`, () => form.reportValidity() && save(), { tone: 'primary', type: 'submit' });
   const form = h('form.stack.editor', { onsubmit: event => event.preventDefault() }, trouble, body,
     mode !== 'view' && h('div.actions.sticky', linkButton('Cancel', link(section)), submit));
+  form.addEventListener('invalid', event => unfoldTo(event.target), { capture: true });
   draw();
 
   if (mode !== 'view') return [header(mode === 'create' ? `Create ${role}` : `${capital(mode)} ${id}`, 'Changes are a draft until you deploy them.', asJSON), form];

@@ -10,7 +10,8 @@ import { button } from './widgets.js';
 // Keys that most users of a kind set, though they need not.
 const COMMON = new Set([
   'listen', 'url', 'urls', 'address', 'endpoint', 'brokers', 'path', 'paths', 'topic', 'topics', 'subject', 'subjects',
-  'bucket', 'database', 'table', 'token', 'username', 'password', 'headers', 'delivery', 'wal', 'steps', 'sink_streams', 'tasks',
+  'bucket', 'database', 'table', 'token', 'username', 'password', 'headers', 'delivery', 'wal', 'max_bytes', 'on_full', 'retain',
+  'steps', 'sink_streams', 'tasks',
 ]);
 
 // fields shows the keys that are required, common or set, and folds the rest away. A view shows only those that are set.
@@ -18,9 +19,10 @@ export function fields(keys, slot, form) {
   const isSet = key => slot.member(key.name).get() !== undefined;
   const make = key => field(key, slot.member(key.name), form);
   if (form.mode === 'view') return keys.filter(isSet).map(make);
-  const first = keys.filter(key => key.required || COMMON.has(key.name) || isSet(key)).sort((a, b) => !!b.required - !!a.required);
-  const rest = keys.filter(key => !first.includes(key));
-  if (!first.length || rest.length < 3) return [...first, ...rest].map(make);
+  const leads = key => key.shape === 'list' || !!key.required;
+  const first = keys.filter(key => key.required || COMMON.has(key.name) || isSet(key)).sort((a, b) => leads(b) - leads(a));
+  const rest = keys.filter(key => !first.includes(key)).sort((a, b) => (b.shape === 'scalar') - (a.shape === 'scalar'));
+  if (!first.length || rest.length < 4) return [...first, ...rest].map(make);
   return [first.map(make), fold('More settings', rest.map(key => label(key.name)).join(', '), false, rest.map(make))];
 }
 
@@ -120,7 +122,9 @@ const stepKey = (steps, name) => steps.find(kind => kind.name === name)?.config.
 function step(steps, slot, form) {
   const key = slot.get() instanceof Map && slot.get().size === 1 && stepKey(steps, [...slot.get().keys()][0]);
   if (!key) return source(slot.get(), slot.set, { 'aria-label': 'Step' });
-  return h('div.step', field({ ...key, required: true, optional: false }, slot.member(key.name).orElse(blank(key)), form));
+  const own = slot.member(key.name).orElse(blank(key));
+  if (shapeOf(key, own.get()) !== 'group') return h('div.step', field({ ...key, required: false }, own, form));
+  return h('div.step.field', { 'data-path': own.path }, h('span.label', label(key.name)), h('small', key.doc), h('div.fields', fields(key.keys, own, form)));
 }
 
 function table(key, slot, form) {

@@ -62,7 +62,7 @@ export function definitionForm({ section, mode, definition, catalog, entries }) 
     configs.set(previous, definition.get('config'));
     root.member('config').set(configs.get((previous = kindName())));
     drawSettings();
-  }, { enum: kindsOf(role).map(other => other.name), required: true, default: '', doc: 'It decides which settings there are.' });
+  }, { enum: kindsOf(role).map(other => other.name), required: !defaultKind, default: defaultKind, doc: 'It decides which settings there are.' });
   drawSettings();
 
   const rest = fields(declared.filter(key => !IDENTITY.includes(key.name) && key.name !== 'config'), root, form).flat();
@@ -71,6 +71,10 @@ export function definitionForm({ section, mode, definition, catalog, entries }) 
     panel('General', h('div.fields', name, id, kindField, own('description'), stream, autoCreate, own('enabled'))),
     settings, rest.length > 0 && panel(restTitle, h('div.fields', rest)),
   ];
+}
+
+export function unfoldTo(element) {
+  for (let fold = element; (fold = fold.parentElement.closest('details'));) fold.open = true;
 }
 
 // placeProblems puts each problem beside its field, or the nearest that holds it, and returns those that have no place.
@@ -90,7 +94,7 @@ export function placeProblems(form, problems) {
       control?.setAttribute('aria-invalid', 'true');
       control?.setAttribute('aria-errormessage', message.id);
     } else (place.querySelector('.fields:not(:empty)') ?? place).prepend(message);
-    for (let fold = message; (fold = fold.parentElement.closest('details'));) fold.open = true;
+    unfoldTo(message);
     return false;
   });
 }

@@ -26,7 +26,9 @@ export const moment = time => new Date(time).toLocaleString([], { dateStyle: 'me
 
 export const clock = time => new Date(time).toLocaleTimeString([], { hour: '2-digit', minute: '2-digit', second: '2-digit', fractionalSecondDigits: 3, hourCycle: 'h23' });
 
-export const capital = text => text.charAt(0).toUpperCase() + text.slice(1);
+// capital leaves a text alone that starts with a key or an address.
+export const capital = text => text.replace(/^[a-z](?=[a-zA-Z]*( |$))/, letter => letter.toUpperCase());
 
 // label turns a key such as ca_cert into "CA cert".
-export const label = key => capital(key.replaceAll('_', ' ').replace(/\b(id|url|tls|ca|csv|wal|sasl|dbc)(s?)\b/g, (_, short, s) => short.toUpperCase() + s));
+export const label = key => key.replaceAll('_', ' ').replace(/^./, letter => letter.toUpperCase())
+  .replace(/\b(id|url|tls|ca|csv|wal|sasl|dbc)(s?)\b/gi, (_, short, s) => short.toUpperCase() + s);

@@ -18,19 +18,22 @@ export function frame(main, signal) {
   const [node, lost] = [h('small'), h('div.lost')];
   const menu = button('Menu', () => (menu.ariaExpanded = String(menu.ariaExpanded !== 'true')), { icon: 'menu', only: true, 'aria-expanded': 'false' });
 
+  let revision;
   live.addEventListener('status', () => {
+    // The first status, or a deploy from anywhere.
+    if (live.status && revision !== (live.status.revision?.number ?? 0)) countChanges();
+    revision = live.status ? live.status.revision?.number ?? 0 : undefined;
     const letters = [...live.parts.values()].reduce((sum, part) => sum + (part.stats.letters?.pending ?? 0), 0);
     patch(counts.dead, letters > 0 && compact(letters));
     patch(node, live.status?.id);
     patch(lost, live.trouble && notice('bad', `${live.trouble} What you see may be out of date.`));
   }, { signal });
 
-  async function countChanges() {
-    const diff = await get('diff').catch(error => (error instanceof Refusal ? {} : Promise.reject(error)));
+  async function countChanges(event) {
+    const diff = event?.detail ?? await get('diff').catch(error => (error instanceof Refusal ? {} : Promise.reject(error)));
     patch(counts.deploy, diff.changes?.length > 0 && compact(diff.changes.length));
   }
   session.addEventListener('drafts', countChanges, { signal });
-  countChanges();
 
   return h('div.frame',
     button('Skip to the content', () => main.querySelector('h1')?.focus(), { tone: 'skip' }),

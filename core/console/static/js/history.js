@@ -10,10 +10,11 @@ import { badge, button, dialog, empty, header, panel } from './widgets.js';
 
 export const history = (_, number) => (number ? revision(number) : revisions());
 
-const origin = ({ time, origin, restores }) => [moment(time), origin === 'fleet' && 'from the fleet', restores != null && `restores ${restores || 'the file alone'}`].filter(Boolean).join(' · ');
+const origin = ({ time, origin, restores }) => [time && moment(time), origin === 'fleet' && 'from the fleet', restores != null && `restores ${restores || 'the file alone'}`].filter(Boolean).join(' · ');
 
 async function revisions() {
   const items = (await get('revisions')).items ?? [];
+  if (items.length && items.at(-1).number !== 0) items.push({ number: 0, note: 'The node’s file alone' });
   return [
     header('History', 'Open a revision to see how it differs from what runs, and to roll back to it.'),
     h('section.panel.flush', !items.length ? empty('history', 'Nothing has been deployed') : items.map(item => h('a.line-item', { href: link('history', item.number) },

@@ -5,6 +5,7 @@ import { downloadBundle, uploadBundle } from './bundle.js';
 import { fill, h, link, patch } from './dom.js';
 import { capital, count, moment, plural } from './format.js';
 import { stringify } from './json.js';
+import { live } from './live.js';
 import { SECTIONS } from './sections.js';
 import { badge, button, dialog, empty, header, linkButton, options, search, toast } from './widgets.js';
 
@@ -111,7 +112,15 @@ export async function list(screen, section) {
       h('div.scroller', table), nothing,
       h('footer', tally, h('select', { 'aria-label': 'Rows on a page', value: view.size, onchange: event => set({ size: Number(event.target.value) }) },
         PAGE_SIZES.map(size => h('option', { value: size }, `${size} a page`))), pager)),
+    section === 'streams' && undeclaredStreams(entries),
   ];
+}
+
+function undeclaredStreams(entries) {
+  const declared = new Set(entries.map(entry => entry.id));
+  const others = (live.status?.streams ?? []).filter(stream => stream.defined && !declared.has(stream.id));
+  return others.length > 0 && h('p.muted', 'These run with no definition of their own: ',
+    others.map(({ id }, i) => [i > 0 && ', ', h('a', { href: link('live', 'stream', id) }, id)]));
 }
 
 const confirmRemoval = (what, details) => dialog(`Delete ${what}?`, [details, h('p.muted', 'What runs now goes on until the next deploy.')], 'Delete');

@@ -4,7 +4,8 @@ import { Refusal, request } from './api.js';
 import { partsOf } from './parts.js';
 
 const POLL_MS = 2000;
-export const WINDOW_MS = 5 * 60 * 1000;
+const PATIENCE_MS = 15000;
+const WINDOW_MS = 5 * 60 * 1000;
 
 // live announces 'status' after each poll. Its trouble is set while the node does not answer.
 export const live = Object.assign(new EventTarget(), { status: null, parts: new Map(), past: [], trouble: null });
@@ -31,13 +32,15 @@ export function whileVisible(signal, work) {
 }
 
 export async function refresh(signal) {
+  let status;
   try {
-    const response = await request('GET', 'status', { signal });
-    record(await response.json().catch(() => Promise.reject(new Refusal(0, 'The node’s answer broke off.'))));
+    const response = await request('GET', 'status', { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)].filter(Boolean)) });
+    status = await response.json();
   } catch (error) {
-    if (signal?.aborted || !(error instanceof Refusal)) throw error;
-    live.trouble = error.message;
+    if (signal?.aborted) throw error;
+    live.trouble = error instanceof Refusal ? error.message : 'The node does not answer.';
   }
+  if (status) record(status);
   live.dispatchEvent(new Event('status'));
   return POLL_MS;
 }

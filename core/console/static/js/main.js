@@ -66,6 +66,7 @@ function start() {
   visit?.abort();
   shown?.leave.abort();
   fill(main);
+  document.querySelectorAll('dialog').forEach(open => open.close());
   const app = document.getElementById('app');
   if (!signedIn()) return fill(app, login());
   const { signal } = (visit = new AbortController());

@@ -1,31 +1,31 @@
-// The node's own facts: its build, revision, clock, uplink, flash and fleet.
+// The node's own facts: its build, revision, clock, disk, uplink and fleet.
 
-import * as format from './format.js';
-import { facts, panel } from './widgets.js';
+import { h, link } from './dom.js';
+import { bytes, duration, moment, plural } from './format.js';
+import { badge, facts, panel } from './widgets.js';
 
 export function nodeFacts(status) {
-  const node = {
-    id: status.id, version: status.version, config_hash: status.config_hash, started: status.started,
-    memory_in_flight_bytes: status.budget_used_bytes,
-  };
-  return Object.entries({ node, revision: status.revision, clock: status.clock, uplink: status.uplink, flash: status.flash, fleet: status.fleet })
-    .map(([name, part]) => [name, Object.entries(part ?? {}).map(([key, value]) => fact(key, value)).filter(([, text]) => text)])
-    .filter(([, pairs]) => pairs.length)
-    .map(([name, pairs]) => panel(format.label(name), facts(pairs)));
-}
-
-// The status names each figure's unit in its key.
-function fact(key, value) {
-  const unit = key.match(/bytes|seconds/)?.[0];
-  return [format.label(key.replace(/_(bytes|seconds)(?=_|$)/, '').replace(/^seconds/, 'time')), spell(key, value, unit)];
-}
-
-function spell(key, value, unit) {
-  if (value == null) return null;
-  if (typeof value === 'boolean') return value ? 'yes' : 'no';
-  if (typeof value === 'number') return ({ bytes: format.bytes, seconds: format.duration }[unit] ?? format.compact)(value);
-  if (Array.isArray(value)) return value.map(item => spell(key, item, unit)).join(', ');
-  if (typeof value === 'object') return value.message ?? Object.entries(value).map(([name, item]) => `${name} ${spell(name, item, unit)}`).join(', ');
-  if (key.endsWith('hash')) return value.slice(0, 12);
-  return /^\d{4}-\d\d-\d\dT/.test(value) ? format.moment(value) : value;
+  const { revision, clock, flash, uplink: { budget, metered }, fleet } = status;
+  return [
+    panel('Node', facts([
+      ['Version', status.version], ['Started', moment(status.started)],
+      ['Revision', revision?.number ? h('a', { href: link('history', revision.number) }, [revision.number, revision.note].filter(Boolean).join(' · ')) : 'the file alone'],
+      ['Config hash', h('code', status.config_hash.slice(0, 16))],
+    ])),
+    panel('Clock and disk', facts([
+      ['Clock', clock.state && badge(clock.state)], ['Sinks wait for it', clock.wait_seconds > 0 && `${duration(clock.wait_seconds)} more`],
+      ['Clock was set', clock.steps > 0 && `${plural(clock.steps, 'time')}, by ${duration(clock.step_seconds)}`],
+      ['Written since the start', bytes(flash.written_bytes)], ['Written in a day', flash.bytes_per_day == null ? 'not known yet' : bytes(flash.bytes_per_day)],
+      ['Sources stop at', `${bytes(status.min_free_bytes)} free`],
+    ])),
+    (metered || budget) && panel('Uplink', facts([
+      ['Metered', metered ? 'yes' : 'no'], ['Spent today', budget && `${bytes(budget.spent_bytes)} of ${bytes(budget.bytes_per_day)}`],
+      ['Reserve', budget?.reserve_bytes > 0 && bytes(budget.reserve_bytes)], ['Renews in', budget && duration(budget.seconds_to_renewal)],
+    ])),
+    fleet && panel('Fleet', facts([
+      ['Bucket', fleet.bucket], ['Link', badge(fleet.connected ? 'connected' : 'offline')], ['Last contact', fleet.last_contact ? moment(fleet.last_contact) : 'never'],
+      ['Last error', fleet.last_error?.message], ['Runs revision', fleet.revision || 'none'],
+      [fleet.about ? `Revision ${fleet.about}` : 'State', fleet.state && badge(fleet.state)], ['Reason', fleet.reason],
+    ])),
+  ];
 }

@@ -38,6 +38,7 @@ function troubles(status) {
   const failing = [...live.parts.values()].filter(inTrouble);
   return [
     status.reloads.error && notice('warn', `The last reload failed: ${status.reloads.error.message}`),
+    status.revision?.held?.length > 0 && notice('bad', h('strong', `Parts of revision ${status.revision.number} do not run`), status.revision.held.map(reason => h('pre', reason))),
     status.repeats_possible && notice('warn', `Sinks may repeat events: ${status.repeats_possible}`),
     failing.length > 0 && h('ul.troubles', { 'aria-label': 'Needs attention' },
       failing.slice(0, TROUBLES).map(part => h('li', badge(part.state), h('a', { href: link('live', part.role, part.id) }, part.id), h('span', part.error))),

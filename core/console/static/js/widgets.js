@@ -56,10 +56,10 @@ export const notice = (tone, ...content) => h('div.notice', { class: tone, role:
 export const empty = (name, title, ...more) => h('div.empty', icon(name), h('strong', title), more);
 
 const TONES = {
-  good: ['running', 'deployed', 'added'],
-  warn: ['retrying', 'degraded', 'changed'],
-  bad: ['blocked', 'full', 'removed'],
-  info: ['waiting', 'paused', 'starting', 'new'],
+  good: ['running', 'deployed', 'added', 'synchronised', 'connected', 'passed'],
+  warn: ['retrying', 'degraded', 'changed', 'offline', 'modified', 'reverted'],
+  bad: ['blocked', 'full', 'removed', 'wrong', 'refused', 'stuck'],
+  info: ['waiting', 'paused', 'starting', 'new', 'trying'],
 };
 
 export const toneOf = state => Object.keys(TONES).find(tone => TONES[tone].includes(state));
@@ -71,8 +71,10 @@ export const facts = pairs => h('dl.facts', pairs.filter(([, value]) => value ||
 
 export const problemText = problem => [capital(problem.message), ' ', h('code', problem.code), problem.hint && h('small', capital(problem.hint))];
 
-export const problemList = problems => h('ul.problems', problems.map(problem => h('li',
-  problem.section && problem.id && h('a', { href: link(problem.section, 'edit', problem.id) }, [problem.section, problem.id, problem.path].filter(Boolean).join(' / ')),
+// problemList links each problem to its form, if it is of a draft that is stored.
+export const problemList = (problems, stored) => h('ul.problems', problems.map(problem => h('li',
+  problem.section && h(stored && problem.id ? 'a' : 'strong', { href: stored && problem.id && link(problem.section, 'edit', problem.id) },
+    [problem.section, problem.id, problem.path].filter(Boolean).join(' / ')),
   h('div', problemText(problem)))));
 
 export const refusal = error => notice('bad', error.problems.length ? problemList(error.problems) : capital(error.message));
