@@ -78,7 +78,7 @@ func (d *Day) renew(spent int64) bool {
 	if d.Left > 0 {
 		return false
 	}
-	passed := (1 - d.Left/DayLength) * DayLength
+	passed := DayLength + (-d.Left).Truncate(DayLength)
 	if d.Left += passed; d.Ends != 0 {
 		d.Ends += int64(passed)
 	}

@@ -40,7 +40,7 @@ func TestAPinnedRangeIsCutToTheBudgetBeforeItIsPinned(t *testing.T) {
 		b.options.Traits.Pinned = true
 		b.onLink()(policy.Uplink{BytesPerDay: 50_000})
 		b.publish(100, 1000)
-		b.start(func(s send) error {
+		b.start(func(send) error {
 			if len(b.sends) == 1 {
 				return errDown
 			}
