@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -59,9 +60,10 @@ func (n *Node) followFleet(def *registry.Definition) {
 	if agent == nil {
 		return
 	}
-	settings := fleet.Settings{Fleet: def.Fleet, ID: n.id(def), Labels: def.Node.Labels}
-	if def.Fleet != nil {
-		settings.Heartbeat = def.Fleet.Beat(def.Node.Uplink)
+	settings := fleet.Settings{ID: n.id(def), Labels: def.Node.Labels}
+	// A one-off run has other sinks than the node, and could not judge a revision.
+	if def.Fleet != nil && !slices.ContainsFunc(def.Sinks, func(s registry.Sink) bool { return s.OneOff }) {
+		settings.Fleet, settings.Heartbeat = def.Fleet, def.Fleet.Beat(def.Node.Uplink)
 	}
 	agent.Configure(settings)
 }

@@ -129,7 +129,7 @@ func (a *Agent) Run(ctx context.Context) {
 		a.hangUp = hangUp
 		a.mu.Unlock()
 		if c.Fleet != nil {
-			c.keep(limited, func() bool { return ctx.Err() != nil })
+			c.keep(limited)
 		}
 		<-limited.Done()
 		hangUp()

@@ -43,10 +43,10 @@ type contact struct {
 }
 
 // keep stays in contact until ctx ends.
-func (c *contact) keep(ctx context.Context, stopping func() bool) {
+func (c *contact) keep(ctx context.Context) {
 	for pause := firstPause; ; pause = min(2*pause, c.Heartbeat) {
 		began := time.Now()
-		err := c.converse(ctx, stopping)
+		err := c.converse(ctx)
 		c.mu.Lock()
 		if c.connected = false; ctx.Err() == nil {
 			err = connectors.Scrub(err, c.Fleet)
@@ -67,7 +67,7 @@ func (c *contact) keep(ctx context.Context, stopping func() bool) {
 }
 
 // converse lasts for one connection.
-func (c *contact) converse(ctx context.Context, stopping func() bool) (err error) {
+func (c *contact) converse(ctx context.Context) (err error) {
 	if c.bucket, err = open(ctx, c.Fleet, c.ID, c.Dial); err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (c *contact) converse(ctx context.Context, stopping func() bool) (err error
 	if err := c.claim(ctx); err != nil {
 		return err
 	}
-	if err = c.follow(ctx); stopping() {
+	if err = c.follow(ctx); ctx.Err() != nil {
 		c.sayFarewell(context.WithoutCancel(ctx))
 	}
 	return err

@@ -65,7 +65,8 @@ func TestTheCommandsWithEventsFlowing(t *testing.T) {
 		loads = append(loads, w.ledger.Start(t, rig.Load{URL: n.URL(), PerRequest: 5, Pause: 20 * time.Millisecond, Broken: rig.Resend}))
 	}
 	awaitFleet("the nodes have reported", 3, func(fleet.Member) bool { return true })
-	wantSaid(deploy(bundleText(w.cloud.URL), "200ms").Expect(0).Stdout(), "revision 1 is released: 3 nodes passed")
+	fromWindows := "\ufeff" + strings.ReplaceAll("version: 1\n"+bundleText(w.cloud.URL), "\n", "\r\n")
+	wantSaid(deploy(fromWindows, "200ms").Expect(0).Stdout(), "revision 1 is released: 3 nodes passed")
 
 	wantSaid(deploy("sinks: [{id: cloud, kind: http_psuh}]", "200ms").Expect(2).Stderr(), "config.unknown_kind")
 	wantSaid(deploy(bundleText("http://user:hunter2@127.0.0.1:1/"), "200ms").Expect(2).Stderr(), "may hold none")

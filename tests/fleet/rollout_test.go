@@ -138,6 +138,24 @@ func TestAHaltTakesBackWhatAWrongURLHasTaken(t *testing.T) {
 	wantError(t, err, "no rollout is under way")
 }
 
+func TestASinkThatAHaltedRevisionReplacedMissesNothing(t *testing.T) {
+	w := runningWorld(t, 1)
+	latest := func(id, url string) fleet.Deployment {
+		d := w.bundle(url)
+		d.Bundle = w.parse("sinks: [{start_from: latest, " + rig.PushSink(id, url, rig.Eager) + "}]")
+		return d
+	}
+	w.release(latest("cloud", w.cloud.URL))
+	w.nodes[0].awaitState(fleet.Running, 2)
+	wrong := rig.NewReceiver(t, w.ledger).Up()
+	canary, interrupt := w.begin(w.operator(), latest("renamed", wrong.URL))
+	w.send()
+	wrong.AwaitAll(t)
+	interrupt()
+	canary.awaitState(fleet.Running, 2)
+	w.cloud.AwaitEachOnce(t)
+}
+
 func TestANodeGoesBackWhenTheOperatorDies(t *testing.T) {
 	w := runningWorld(t, 1)
 	alive, kill := context.WithCancel(t.Context())
