@@ -30,7 +30,8 @@ func TryPost(url string, body []byte, headers ...string) (Reply, error) {
 const jsonLines = "application/x-ndjson"
 
 // client keeps no connection, since the process at the other end comes and goes.
-var client = &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true, ExpectContinueTimeout: Patience}}
+// It asks for no gzip, which would cost a daemon that is being measured more than a scrape does.
+var client = &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true, ExpectContinueTimeout: Patience}}
 
 func exchange(method, url string, body []byte, headers []string) (Reply, error) {
 	request, err := http.NewRequest(method, url, bytes.NewReader(body))

@@ -3,6 +3,7 @@ package metric
 import (
 	"bytes"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -117,6 +118,9 @@ func (v *View) AppendPrometheus(dst []byte, e *event.Event) ([]byte, error) {
 	before, after := r.encoded[:split], r.encoded[split:]
 	var room [24]byte
 	ending := append(strconv.AppendInt(append(room[:0], ' '), r.millis(), 10), '\n')
+	// Thousands of lines would else be copied several times over.
+	const usualValueAndName = len(`{original_name=""} -0.12345`)
+	dst = slices.Grow(dst, 2*r.size+len(r.Samples)*(len(r.encoded)+len(ending)+usualValueAndName))
 	help, first := e.Attrs.Get(AttrHelp)
 	for i := range r.Samples {
 		s := &r.Samples[i]
