@@ -62,11 +62,13 @@ func writeNamedFiles(t *testing.T, p page, dir string) {
 	}
 }
 
-// runningNode starts testdata/outfall.yaml as the gateway's node, and gives it events.
-const runningNode = `install -D -m 644 "$TESTDATA/outfall.yaml" /etc/outfall/outfall.yaml
+// runningNode starts the gateway's node, and gives it events. Its file is the one
+// in testdata that is named after the page, or else outfall.yaml.
+const runningNode = `[ -e "$TESTDATA/$PAGE.yaml" ] || PAGE=outfall
+install -D -m 644 "$TESTDATA/$PAGE.yaml" /etc/outfall/outfall.yaml
 outfall run 2>node.log &
 seq -f '{"celsius":%g}' 200 >sample.jsonl
-typed 'curl -fsS -H "Content-Type: application/x-ndjson" --data-binary @sample.jsonl http://127.0.0.1:8080/ingest'
+typed 'curl -sS -H "Content-Type: application/x-ndjson" --data-binary @sample.jsonl http://127.0.0.1:8080/ingest'
 `
 
 // ownNode is the node.yaml of a page that shows none.
@@ -75,7 +77,7 @@ const ownNode = `{node: {data_dir: data}, admin: {listen: none}, sources: [{id: 
 // Each page has a gateway of its own, on which its blocks run in order.
 func TestCommandsInTheDocsRun(t *testing.T) {
 	install := fmt.Sprintf("install %q /usr/local/bin/outfall\n", rig.Binary(t))
-	ours := regexp.MustCompile(`(^|[ |(])outfall |:9464`)
+	ours := regexp.MustCompile(`(^|[ |(])outfall |//127.0.0.1:9464`)
 	counts := map[string]int{}
 	for _, p := range readPages(t) {
 		script := ""
@@ -103,7 +105,7 @@ func TestCommandsInTheDocsRun(t *testing.T) {
 			writeNamedFiles(t, p, dir)
 			// A page that starts a node needs the ports.
 			if !regexp.MustCompile(`outfall run .*&`).MatchString(script) {
-				script = runningNode + script
+				script = "PAGE=" + strings.TrimSuffix(filepath.Base(p.name), ".md") + "\n" + runningNode + script
 			}
 			onGateway(t, dir, install+script)
 		})

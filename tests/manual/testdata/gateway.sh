@@ -12,6 +12,8 @@ mount -t tmpfs none /run # so that no script finds the host's systemd
 rm -rf /etc/outfall /var/lib/outfall /usr/bin/outfall /usr/local/bin/outfall
 
 sudo() { env "$@"; }
+# So that a refusal counts as a failure.
+curl() { command curl --fail-with-body "$@"; }
 
 # A reader types again what came before the node was ready for it.
 typed() {
