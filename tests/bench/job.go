@@ -113,7 +113,9 @@ func (j *job) filledNode() (*rig.Node, *rig.Ledger) {
 	filled, ok := j.backlogs[j.load]
 	if !ok {
 		node := j.emptyNode().Start()
-		filled = backlog{filepath.Join(j.scratch, fmt.Sprint("backlog-", len(j.backlogs))), j.newLedger()}
+		dir, err := os.MkdirTemp(j.scratch, "backlog-")
+		rig.Must(j.t, err)
+		filled = backlog{filepath.Join(dir, "data"), j.newLedger()}
 		filled.ledger.Send(j.t, j.bulk(node.URL()))
 		node.Stop()
 		rig.Must(j.t, os.Rename(node.DataDir, filled.dir))

@@ -51,7 +51,7 @@ func main() {
 	picked := flag.String("scenarios", "", "`patterns`, with commas between, for the starts of the names to run, such as headline,sink kafka,idle")
 	shapes := flag.String("shapes", "", "the same `patterns` for shapes of events, such as tiny,ordinary")
 	list := flag.Bool("list", false, "print the names, and run nothing")
-	flag.BoolVar(&b.tenfold, "tenfold", false, "run each path at its size and at ten times that, and report how time and memory grew")
+	flag.BoolVar(&b.tenfold, "tenfold", false, "run each path on one core at its size and at ten times that, two at a time, and report how time and memory grew")
 	flag.BoolVar(&b.update, "update", false, "keep those results of the last run that this one does not replace; with -scenarios none, only print and draw them")
 	flag.BoolVar(&b.profile, "profile", false, "print where each run's time went; it needs perf, and a -binary with symbols")
 	flag.IntVar(&b.runs, "runs", 1, "runs of each row; the median counts")
@@ -115,19 +115,21 @@ func (b *bench) run(t rig.T) {
 		r = loadResults(t, file)
 	}
 	var failures []error
-	for _, g := range groups() {
-		for _, p := range g.paths {
-			for _, s := range b.shapesOf(g, p) {
-				row := b.measure(g, p, s)
-				fmt.Fprintf(os.Stderr, "%4.0f s  %s\n", time.Since(began).Seconds(), row)
-				if row.Failure != "" {
-					failures = append(failures, fmt.Errorf("%s: %s", row.name(), row.Failure))
-				}
-				r.Setting = b.setting
-				r.put(row)
-				r.save(t, file)
-			}
+	record := func(row result) {
+		fmt.Fprintf(os.Stderr, "%4.0f s  %s\n", time.Since(began).Seconds(), row)
+		if row.Failure != "" {
+			failures = append(failures, fmt.Errorf("%s: %s", row.name(), row.Failure))
 		}
+		r.Setting = b.setting
+		r.put(row)
+		r.save(t, file)
+	}
+	if b.tenfold {
+		for row := range b.measureInTwoLanes() {
+			record(row)
+		}
+	} else {
+		b.measureAll(groups(), record)
 	}
 	for _, s := range registered {
 		if !b.tenfold && b.chosen.MatchString(s.name) && (!s.long || !b.chosen.MatchString("")) {
@@ -141,7 +143,6 @@ func (b *bench) run(t rig.T) {
 	if len(r.Rows)+len(r.Scenarios) == 0 {
 		t.Fatalf("nothing has such a name; -list prints them")
 	}
-	r = loadResults(t, file)
 	if b.tenfold {
 		r.printGrowth()
 	} else {

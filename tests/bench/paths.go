@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/outfall/outfall/connectors/codec"
 	"github.com/outfall/outfall/tests/rig"
@@ -18,9 +20,11 @@ type group struct {
 	paths               []path
 }
 
-func groups() []group {
-	return []group{headline(), relays(), sources(), sinks(), decoders(), encoders(), steps(), commands(), largeNode()}
-}
+func groups() []group { return append(fed(), drained()...) }
+
+// fed holds the paths that are given their events, and drained those that mostly start from a backlog.
+func fed() []group     { return []group{headline(), relays(), sources(), decoders()} }
+func drained() []group { return []group{sinks(), encoders(), steps(), commands(), largeNode()} }
 
 // path is one way through the daemon, and what it is compared with.
 type path struct {
@@ -63,7 +67,7 @@ type outcome struct {
 }
 
 func (b *bench) shapesOf(g group, p path) []*shape {
-	if !b.chosen.MatchString(g.name + " " + p.name) {
+	if !b.chosen.MatchString(g.name+" "+p.name) || b.tenfold && p.twoCores {
 		return nil
 	}
 	if p.shapes == nil {
@@ -79,6 +83,33 @@ func (b *bench) shapesOf(g group, p path) []*shape {
 func (b *bench) loadOf(p path, s *shape) load {
 	events := min(float64(cmp.Or(p.events, 400_000)), float64(cmp.Or(p.mebibytes, 64)<<20)/b.corpusOf(s).MeanBytes())
 	return load{s, max(2, int(events*float64(b.events)/usualEvents))}
+}
+
+func (b *bench) measureAll(groups []group, record func(result)) {
+	for _, g := range groups {
+		for _, p := range g.paths {
+			for _, s := range b.shapesOf(g, p) {
+				record(b.measure(g, p, s))
+			}
+		}
+	}
+}
+
+// measureInTwoLanes has the daemon of one run work while the harness prepares or
+// checks another. Only CPU time and memory then mean much.
+func (b *bench) measureInTwoLanes() <-chan result {
+	rows := make(chan result)
+	var lanes sync.WaitGroup
+	for _, groups := range [][]group{fed(), drained()} {
+		lane := *b
+		lane.corpora, lane.backlogs = maps.Clone(b.corpora), maps.Clone(b.backlogs)
+		lanes.Go(func() { lane.measureAll(groups, func(row result) { rows <- row }) })
+	}
+	go func() {
+		lanes.Wait()
+		close(rows)
+	}()
+	return rows
 }
 
 func (b *bench) measure(g group, p path, s *shape) result {

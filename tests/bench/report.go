@@ -198,7 +198,7 @@ func (r *results) ranked() []result {
 
 func (r *results) printGrowth() {
 	r.printSetting()
-	fmt.Print("\n## At ten times the size\n\nHow much each figure grew, with the most CPU time for an event first. Bold is CPU time that grew half as fast again as the job, or memory that doubled.\n",
+	fmt.Print("\n## At ten times the size\n\nHow much each figure grew, with the most CPU time for an event first. Bold is CPU time that grew half as fast again as the job, or memory that doubled. Two runs share the machine, so the clock says less than CPU time.\n",
 		tableHead(1, "Path", "Events", "Job", "CPU time", "Time", "Memory", "Peak MiB"))
 	marked := func(growth, limit float64) string {
 		if growth > limit {
