@@ -236,10 +236,10 @@ func (b *bucket) plan(ctx context.Context) (*plan, entry, error) {
 }
 
 // livePlan is plan, with a rollout whose lease has run out shown as halted.
-func (b *bucket) livePlan(ctx context.Context) (*plan, entry, error) {
+func (b *bucket) livePlan(ctx context.Context) (*plan, error) {
 	p, e, err := b.plan(ctx)
 	if err != nil || !p.rolling() {
-		return p, e, err
+		return p, err
 	}
 	// The time comes before the plan, or a slow link would make the plan look old.
 	now, err := b.now(ctx)
@@ -247,7 +247,7 @@ func (b *bucket) livePlan(ctx context.Context) (*plan, entry, error) {
 		p, e, err = b.plan(ctx)
 		p.lapse(now.Sub(e.written))
 	}
-	return p, e, err
+	return p, err
 }
 
 // bundle reads a revision's bundle.

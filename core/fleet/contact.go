@@ -174,7 +174,7 @@ func (c *contact) follow(ctx context.Context) error {
 // consult reads the plan and acts on it. It says when to do so again.
 func (c *contact) consult(ctx context.Context) (next time.Duration, err error) {
 	next = beatsPerRead * c.Heartbeat
-	p, _, err := c.bucket.livePlan(ctx)
+	p, err := c.bucket.livePlan(ctx)
 	if errors.Is(err, errUnreadable) { // reports go on, so that an operator sees the node
 		c.Log.Error("the node runs what it has", "error", err)
 		return next, nil
@@ -217,7 +217,7 @@ func (c *contact) take(ctx context.Context, r *Revision) (err error) {
 		return t.unfit
 	}
 	// The bundle may have been long on its way.
-	p, _, err := c.bucket.livePlan(ctx)
+	p, err := c.bucket.livePlan(ctx)
 	if wanted := p.wanted(c.ID, c.Labels); err != nil || wanted == nil || wanted.ID != r.ID {
 		return err
 	}

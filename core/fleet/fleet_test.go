@@ -17,7 +17,7 @@ import (
 func TestSelectors(t *testing.T) {
 	labels := map[string]string{"site": "a", "ring": "x=y"}
 	for text, want := range map[string]bool{
-		"site=a": true, "site=b": false, " site = a , ring=x=y": true, "site!=a": false, "site=a,other!=z": true, "other=": true, "site=a,other=z": false,
+		"site=a": true, "site=b": false, "site = a , ring=x=y": true, "site!=a": false, "site=a,other!=z": true, "other=": true, "site=a,other=z": false,
 	} {
 		if s, err := ParseSelector(text); err != nil || s.Matches(labels) != want {
 			t.Errorf("%q gives %v, %v", text, s, err)

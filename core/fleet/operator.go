@@ -274,7 +274,7 @@ func (o *Operator) Overview(ctx context.Context, selector Selector) (*Overview, 
 	var now time.Time
 	err := o.insist(ctx, func() (err error) {
 		if err = o.hear(ctx, 0); err == nil {
-			p, _, err = o.bucket.livePlan(ctx)
+			p, err = o.bucket.livePlan(ctx)
 		}
 		if err == nil {
 			now, err = o.bucket.now(ctx)
