@@ -161,6 +161,6 @@ func (b *Bundle) Hash() string {
 // Check checks each definition by itself, as for a node that allows everything.
 // How they are wired is left to the node, whose file may hold other parts.
 func (b *Bundle) Check() Problems {
-	problems, _ := checkAlone(b, &Definition{Admin: Admin{Allow: &conf.Allowance{Unknown: true}}}, "/", conf.Unused)
+	problems, _ := checkAlone(b, &Definition{Admin: Admin{Allow: &conf.Allowance{Unknown: true}}}, "/")
 	return problems
 }

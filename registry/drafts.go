@@ -218,7 +218,7 @@ func (d Drafts) vet(given []part) ([]part, error) {
 		parts[i], missing = shapes.restore(p, d.store.held.drafts[p.Part].part(), d.store.Current().Bundle.find(p.Part))
 		problems = append(problems, missing...)
 	}
-	found, failed := checkAlone(&Bundle{d.def.Kinds(), parts}, d.def, d.def.read().dir, conf.Lenient)
+	found, failed := checkAlone(&Bundle{d.def.Kinds(), parts}, d.def, d.def.read().dir)
 	if !failed && len(problems) == 0 {
 		return parts, nil
 	}

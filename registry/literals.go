@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 
@@ -106,52 +107,51 @@ func problemAt(p conf.Part, path string, code conf.Code, message, hint string) P
 }
 
 // restore puts back each credential that p has in redacted form, from the first
-// of the earlier parts that has it and sends it to the same place.
+// of the earlier parts that has them all and sends them to the same place.
 func (s *shapes) restore(p part, earlier ...part) (part, Problems) {
-	if !strings.Contains(string(p.text), conf.Redacted) {
+	if !bytes.Contains(p.text, []byte(conf.Redacted)) {
 		return p, nil
 	}
-	node, shape := p.node(), s.of(p.Section, p.node())
-	var problems Problems
-	for i, from := range append(earlier, part{}) {
-		old := conf.FromJSON(from.text)
-		if from.text == nil && i < len(earlier) {
-			continue
-		}
-		stored := map[string]*conf.Node{}
-		if kindOf(p.Section, old) == kindOf(p.Section, node) {
-			shape.Rewrite("", old, func(path string, _ conf.Key, n *conf.Node) *conf.Node { stored[path] = n; return n })
-		}
-		var missing []string
-		var kept []string
-		restored := shape.Rewrite("", node, func(path string, k conf.Key, n *conf.Node) *conf.Node {
-			switch {
-			case k.Type != nil && !k.HoldsCredential() || !strings.Contains(n.Text, conf.Redacted):
-			case stored[path] != nil && k.Redact(stored[path].Text) == n.Text:
-				kept = append(kept, path)
-				return stored[path]
-			default:
-				missing = append(missing, path)
-			}
-			return n
-		})
-		if len(missing) == 0 && (len(kept) == 0 || slices.Equal(shape.Destination(restored), shape.Destination(old))) {
-			return part{p.Part, restored.AppendJSON(nil)}, nil
-		}
-		if problems == nil {
-			problems = retype(p.Part, missing, kept, slices.Equal(shape.Destination(restored), shape.Destination(old)) || len(stored) == 0)
+	if earlier = slices.DeleteFunc(earlier, func(from part) bool { return from.text == nil }); len(earlier) == 0 {
+		return s.restoreFrom(p, nil)
+	}
+	restored, problems := s.restoreFrom(p, earlier[0].node())
+	if len(problems) > 0 && len(earlier) > 1 {
+		if other, none := s.restore(p, earlier[1:]...); len(none) == 0 {
+			return other, nil
 		}
 	}
-	return p, problems
+	return restored, problems
 }
 
-func retype(p conf.Part, missing, kept []string, sameDestination bool) (problems Problems) {
+func (s *shapes) restoreFrom(p part, old *conf.Node) (part, Problems) {
+	node := p.node()
+	shape, stored := s.of(p.Section, node), map[string]*conf.Node{}
+	shape.Rewrite("", old, func(path string, _ conf.Key, n *conf.Node) *conf.Node {
+		stored[path] = n
+		return n
+	})
+	var redacted, missing []string
+	restored := shape.Rewrite("", node, func(path string, k conf.Key, n *conf.Node) *conf.Node {
+		if k.Type != nil && !k.HoldsCredential() || !strings.Contains(n.Text, conf.Redacted) {
+			return n
+		}
+		if redacted = append(redacted, path); stored[path] == nil || k.Redact(stored[path].Text) != n.Text {
+			missing = append(missing, path)
+			return n
+		}
+		return stored[path]
+	})
 	message := "this credential is redacted, and none is stored that it could stand for"
-	if !sameDestination {
-		message, missing = "the destination has changed, so the stored credential is not sent there", append(missing, kept...)
+	if old != nil && (kindOf(p.Section, old) != kindOf(p.Section, node) || !slices.Equal(shape.Destination(restored), shape.Destination(old))) {
+		message, missing = "the destination has changed, so the stored credential is not sent there", redacted
 	}
-	for _, path := range missing {
-		problems = append(problems, problemAt(p, path, CodeRetypeSecret, message, "type it again"))
+	if len(missing) == 0 {
+		return part{p.Part, restored.AppendJSON(nil)}, nil
 	}
-	return problems
+	problems := make(Problems, len(missing))
+	for i, path := range missing {
+		problems[i] = problemAt(p.Part, path, CodeRetypeSecret, message, "type it again")
+	}
+	return p, problems
 }

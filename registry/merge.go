@@ -136,8 +136,10 @@ func decodeRest[T any](l *loader, section string, items *[]T) {
 }
 
 // checkAlone checks each part of a bundle by itself, for the node that def describes.
-func checkAlone(b *Bundle, def *Definition, dir string, mode conf.Mode) (Problems, bool) {
-	l := &loader{Options: Options{Kinds: b.kinds, AllowUnresolved: true, OnlyTasks: mode == conf.Unused}, doc: conf.NewDocument("the bundle", dir), dir: dir, bundle: b}
+// What this machine lacks is only a warning, or, for a node that is unknown, nothing.
+func checkAlone(b *Bundle, def *Definition, dir string) (Problems, bool) {
+	elsewhere := def.Admin.Allow != nil && def.Admin.Allow.Unknown
+	l := &loader{Options: Options{Kinds: b.kinds, AllowUnresolved: true, OnlyTasks: elsewhere}, doc: conf.NewDocument("the bundle", dir), dir: dir, bundle: b}
 	l.Node, l.Admin, l.doc.Root = def.Node, def.Admin, &conf.Node{Form: conf.Mapping}
 	l.addBundle()
 	l.checkIDs()

@@ -338,7 +338,7 @@ func TestEitherFileMayBeLostOrDamaged(t *testing.T) {
 		}
 		whole := good[name]
 		damaged := [][]byte{nil, {}, whole[:len(whole)/2], make([]byte, len(whole))}
-		for at := 0; at < len(whole); at++ {
+		for at := range whole {
 			if at%4096 == 8 || at%4096 == 10 || at%4096 == 20 || string(whole[at:min(at+7, len(whole))]) == "hunter2" {
 				damaged = append(damaged, slices.Concat(whole[:at], []byte{whole[at] ^ 1}, whole[at+1:]))
 			}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -159,6 +160,23 @@ func TestNoKeyOfAnyKindReachesTheMachine(t *testing.T) {
 		if len(want) > 0 {
 			t.Errorf("the %s %s takes %v", kind.Role, kind.Name, want)
 		}
+	}
+}
+
+func TestASinkIsHeldWithThoseThatFollowIt(t *testing.T) {
+	b, err := registry.ParseBundle("bundle", []byte(`sinks:
+- {id: a, kind: parquet, config: {dir: closed}}
+- {id: b, kind: object_store, config: {from: a, bucket: lake, access_key_id: i, secret_access_key: s}}
+- {id: c, kind: iceberg, config: {from: b, table: a.b, catalog: "https://good.test"}}`), kinds.All())
+	rig.Must(t, err)
+	def := allowing(t).Salvage(b)
+	var got []string
+	for _, s := range def.Sinks {
+		exists := slices.ContainsFunc(def.Streams, func(stream registry.Stream) bool { return stream.ID == s.Stream })
+		got = append(got, fmt.Sprint(s.ID, " ", s.Enabled, " ", s.Stream, " ", exists))
+	}
+	if want := "own true default true, a false default true, b false receipts:a true, c false receipts:b true"; strings.Join(got, ", ") != want {
+		t.Errorf("the sinks are %q", got)
 	}
 }
 

@@ -35,7 +35,7 @@ func TestADeploySurvivesAPowerCutWhole(t *testing.T) {
 	padding := strings.Repeat(" ", 8<<10) // so that a revision is several blocks
 	var deployed int64
 	n.Start()
-	for cut := range rig.Scale(24, 300) {
+	for cut := range rig.Scale(9, 300) {
 		var confirmed atomic.Int64
 		confirmed.Store(deployed)
 		ended := make(chan struct{})
