@@ -175,7 +175,7 @@ func runStdin(j *job) sample {
 func largeNode() group {
 	validate := baseline{"`validate`", naming(false, command("validate"))}
 	row := func(name string, run way) path {
-		return path{name: name, run: run, baseline: validate, events: 200, shapes: oneShape}
+		return path{name: name, run: run, baseline: validate, events: 200, most: 990, shapes: oneShape} // A node has at most 1,000 streams.
 	}
 	start := row("validate", validate.run)
 	start.baseline = baseline{"`version`", naming(false, command("version"))}

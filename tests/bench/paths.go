@@ -34,6 +34,8 @@ type path struct {
 	baseline baseline
 	// events and mebibytes each bound a run, so that it takes well under a second.
 	events, mebibytes int
+	// most, if set, bounds the tenfold run, which then starts from less.
+	most int
 	// shapes defaults to usualShapes. The first is the one that is run tenfold.
 	shapes   []*shape
 	twoCores bool
@@ -120,8 +122,8 @@ func (b *bench) measure(g group, p path, s *shape) result {
 	}
 	var own, other outcome
 	if b.tenfold {
-		if g.name == headlineGroup {
-			l.events = max(2, l.events/5) // which is still longer than any other
+		if p.most > 0 {
+			l.events = min(l.events, p.most/10)
 		}
 		r.Baseline = "a tenth of it"
 		other = b.once(p, p.run, l)

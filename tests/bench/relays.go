@@ -33,15 +33,15 @@ func headline() group {
 		j.binary = j.slimBinary(j.t)
 		return ours(j)
 	}
-	const unbounded = 2000
+	const unbounded, most = 2000, 10_000_000
 	return group{
 		headlineGroup, "HTTP in, HTTP out",
 		"Bulk is 1,000 events a request on 8 connections, and single events come on 32. A rate is distinct events, from the first send to the last arrival.",
 		[]path{
-			{name: bulkPath, run: ours, baseline: peer, events: usualEvents, mebibytes: unbounded, shapes: oneShape},
-			{name: singlePath, run: whole((*bench).outfall, single), baseline: baseline{"vlagent", whole((*bench).peer, single)}, events: 100_000, shapes: oneShape},
-			{name: twoCoresPath, run: ours, baseline: peer, events: usualEvents, mebibytes: unbounded, shapes: oneShape, twoCores: true},
-			{name: slimPath, run: slim, baseline: peer, events: usualEvents, mebibytes: unbounded, shapes: oneShape},
+			{name: bulkPath, run: ours, baseline: peer, events: usualEvents, mebibytes: unbounded, most: most, shapes: oneShape},
+			{name: singlePath, run: whole((*bench).outfall, single), baseline: baseline{"vlagent", whole((*bench).peer, single)}, events: 100_000, most: 300_000, shapes: oneShape},
+			{name: twoCoresPath, run: ours, baseline: peer, events: usualEvents, mebibytes: unbounded, most: most, shapes: oneShape, twoCores: true},
+			{name: slimPath, run: slim, baseline: peer, events: usualEvents, mebibytes: unbounded, most: most, shapes: oneShape},
 		},
 	}
 }
