@@ -40,11 +40,7 @@ export function dialog(title, content, verb, tone = 'danger') {
   });
 }
 
-export function toast(text) {
-  const element = h('div.toast', text);
-  document.getElementById('toasts').replaceChildren(element);
-  setTimeout(() => element.remove(), 5000);
-}
+export const toast = text => document.getElementById('toasts').replaceChildren(h('div.toast', text));
 
 export const header = (title, subtitle, ...actions) =>
   h('header.page-header', h('div', h('h1', { tabindex: -1 }, title), subtitle && h('p.muted', subtitle)), h('div.actions', actions));
