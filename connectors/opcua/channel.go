@@ -32,7 +32,10 @@ const (
 	sequenceBytes = 8
 )
 
-var errNotTrustedByServer = errors.New("the server hung up on the secure channel; it may not trust this client's certificate yet")
+var (
+	errNotTrustedByServer = errors.New("the server hung up on the secure channel; it may not trust this client's certificate yet")
+	errUnaskedKeys        = errors.New("the server sends keys that were not asked for")
+)
 
 // parties says what protects a channel, and between whom. Without security it has no certificates.
 type parties struct {
@@ -41,6 +44,8 @@ type parties struct {
 	own    []byte
 	key    *rsa.PrivateKey
 	server *x509.Certificate
+	// distrust says why the server's certificate is no longer trusted, if it is not.
+	distrust func() error
 }
 
 func (p *parties) secure() bool { return p.mode != ua.MessageSecurityModeNone }
@@ -74,8 +79,9 @@ type channel struct {
 	// opening protects the requests for keys, and keys has those given, newest first.
 	opening cipher
 	keys    []keys
-	// nonce is that of the request for keys that is out. While one is, renewAt is zero.
+	// nonce and asked are of the request for keys that is out. While one is, renewAt is zero.
 	nonce   []byte
+	asked   uint32
 	renewAt time.Time
 
 	// These are the last numbers given to a request and to a chunk, and that of the last chunk heard.
@@ -190,6 +196,9 @@ func (ch *channel) send(ctx context.Context, chunkType string, request ua.Reques
 	if chunkType == "OPN" && body.Len() > room { // which must be one chunk
 		return errors.New("this client's certificate is too large for the server's buffer")
 	}
+	if !ch.takes(body.Len(), (body.Len()+room-1)/room) {
+		return ua.StatusBadRequestTooLarge
+	}
 	for body.Len() > 0 {
 		ch.sent++
 		chunk := binary.LittleEndian.AppendUint32(slices.Clone(headers.Bytes()), ch.sent)
@@ -220,6 +229,11 @@ type piece struct {
 // due during any wait, and gives an empty piece for each step of that.
 func (ch *channel) receive(ctx context.Context) (piece, error) {
 	if !ch.renewAt.IsZero() && !time.Now().Before(ch.renewAt) {
+		if ch.secure() {
+			if err := ch.distrust(); err != nil {
+				return piece{}, err
+			}
+		}
 		return piece{}, ch.askForKeys(ctx, ua.SecurityTokenRequestTypeRenew)
 	}
 	chunk, err := ch.read(ctx, ch.renewAt)
@@ -229,6 +243,15 @@ func (ch *channel) receive(ctx context.Context) (piece, error) {
 	if err != nil {
 		return piece{}, err
 	}
+	p, err := ch.verify(chunk)
+	if err != nil {
+		_ = ch.conn.Close() // nothing that follows could be believed
+	}
+	return p, err
+}
+
+// verify makes the checks of OPC 10000-6, 6.7.
+func (ch *channel) verify(chunk []byte) (piece, error) {
 	c, headers, err := ch.cipherOf(chunk)
 	if err != nil {
 		return piece{}, err
@@ -243,10 +266,13 @@ func (ch *channel) receive(ctx context.Context) (piece, error) {
 	if ch.heard = number; ch.keys != nil && number != last+1 && (last < math.MaxUint32-wrap || number >= wrap) {
 		return piece{}, fmt.Errorf("chunk %d follows chunk %d: %w", number, last, ua.StatusBadSequenceNumberInvalid)
 	}
+	p := piece{binary.LittleEndian.Uint32(plain[4:]), chunk[3], plain[sequenceBytes:]}
 	if string(chunk[:3]) == "OPN" {
-		return piece{}, ch.takeKeys(plain[sequenceBytes:])
+		return piece{}, ch.takeKeys(p)
 	}
-	return piece{binary.LittleEndian.Uint32(plain[4:]), chunk[3], plain[sequenceBytes:]}, nil
+	// Once the server has used a set of keys, the older ones are spent.
+	ch.keys = ch.keys[:1+slices.IndexFunc(ch.keys, func(k keys) bool { return k.cipher == c })]
+	return p, nil
 }
 
 // cipherOf gives what protects a chunk, and the length of its headers.
@@ -258,7 +284,7 @@ func (ch *channel) cipherOf(chunk []byte) (cipher, int, error) {
 		// The certificate that follows is of no use: the signature must be by the one that is trusted.
 		policy, _, _ := b.ReadString(), b.ReadBytes(), b.ReadBytes()
 		if b.Error() != nil || policy != ch.policy || !ch.renewAt.IsZero() {
-			return cipher{}, 0, errors.New("the server sends keys that were not asked for")
+			return cipher{}, 0, errUnaskedKeys
 		}
 		return ch.opening, b.Pos(), nil
 	case "MSGC", "MSGF", "MSGA":
@@ -276,16 +302,21 @@ func (ch *channel) askForKeys(ctx context.Context, why ua.SecurityTokenRequestTy
 	if ch.nonce, err = ch.opening.MakeNonce(); err != nil {
 		return err
 	}
-	ch.renewAt = time.Time{}
+	ch.renewAt, ch.asked = time.Time{}, ch.requests+1
 	return ch.send(ctx, "OPN", &ua.OpenSecureChannelRequest{
 		RequestType: why, SecurityMode: ch.mode, ClientNonce: ch.nonce, RequestedLifetime: uint32(keyLifetime.Milliseconds()),
 	}, ch.timeout)
 }
 
-func (ch *channel) takeKeys(body []byte) error {
-	reply, err := decode[*ua.OpenSecureChannelResponse](body)
-	if err != nil {
+func (ch *channel) takeKeys(p piece) error {
+	reply, err := decode[*ua.OpenSecureChannelResponse](p.body)
+	switch {
+	case err != nil:
 		return fmt.Errorf("asking for the channel's keys: %w", err)
+	case p.request != ch.asked, ch.keys != nil && reply.SecurityToken.ChannelID != ch.id:
+		return errUnaskedKeys
+	case len(reply.ServerNonce) < len(ch.nonce):
+		return fmt.Errorf("the server's part of the channel's keys has %d bytes of %d: %w", len(reply.ServerNonce), len(ch.nonce), ua.StatusBadNonceInvalid)
 	}
 	symmetric, err := uapolicy.Symmetric(ch.policy, ch.nonce, reply.ServerNonce)
 	if err != nil {

@@ -28,6 +28,10 @@ const bodyAt = 24
 // faulty gives a check of a server with one array, whose chunks pass through
 // change. The server hangs up after a chunk for which that gives false.
 func faulty(t *testing.T, change func(chunk []byte) ([]byte, bool)) func() connectors.Finding {
+	return faultyWith(t, `"ns=2;i=1"`, change)
+}
+
+func faultyWith(t *testing.T, nodes string, change func(chunk []byte) ([]byte, bool)) func() connectors.Finding {
 	sound, address := rig.Address(t), rig.Address(t)
 	field.Serve(t, sound, field.ScriptedOPCUA{Value: func(string) *ua.DataValue {
 		return &ua.DataValue{Value: ua.MustVariant([][]string{{"marker", "b"}, {"c", "d"}})}
@@ -56,7 +60,7 @@ func faulty(t *testing.T, change func(chunk []byte) ([]byte, bool)) func() conne
 			_, _ = client.Write(chunk) // the reader finds the end
 		}
 	})
-	config, _ := sourcetest.Configure(t, SourceKind, `{endpoint: "opc.tcp://`+address+`", timeout: 1m, security_mode: None, nodes: "ns=2;i=1"}`)
+	config, _ := sourcetest.Configure(t, SourceKind, `{endpoint: "opc.tcp://`+address+`", timeout: 1m, security_mode: None, nodes: `+nodes+`}`)
 	return func() connectors.Finding { return config.(*Config).Check(t.Context(), sinktest.Env()) }
 }
 
@@ -137,15 +141,37 @@ func TestChunksOutOfTurnAreRefused(t *testing.T) {
 	}
 }
 
-func TestTheServersLimitOnRequestsIsNoneOnReplies(t *testing.T) {
+func TestKeysForAnotherRequestAreRefused(t *testing.T) {
 	finding := faulty(t, func(chunk []byte) ([]byte, bool) {
-		if bytes.HasPrefix(chunk, []byte("ACKF")) {
-			binary.LittleEndian.PutUint32(chunk[20:], 16) // MaxMessageSize
+		if at := bytes.Index(chunk, []byte("#None")); bytes.HasPrefix(chunk, []byte("OPNF")) {
+			chunk[at+len("#None")+12]++ // after two empty strings and the chunk's number
 		}
 		return chunk, true
 	})()
-	if !strings.Contains(finding.Detail, `[["marker","b"],["c","d"]]`) {
+	if !strings.Contains(finding.Detail, errUnaskedKeys.Error()) {
 		t.Error(finding)
+	}
+}
+
+func TestRequestsKeepToTheServersLimits(t *testing.T) {
+	var nodes []string
+	for i := range 300 {
+		nodes = append(nodes, fmt.Sprintf(`"ns=2;s=%060d"`, i))
+	}
+	for _, limit := range []struct{ at, value uint32 }{{20, 8000}, {24, 1}} { // MaxMessageSize, MaxChunkCount
+		var replies atomic.Int64
+		finding := faultyWith(t, "["+strings.Join(nodes, ",")+"]", func(chunk []byte) ([]byte, bool) {
+			if bytes.HasPrefix(chunk, []byte("ACKF")) {
+				binary.LittleEndian.PutUint32(chunk[12:], leastChunkBytes)
+				binary.LittleEndian.PutUint32(chunk[limit.at:], limit.value)
+			} else if bytes.Contains(chunk, []byte("marker")) {
+				replies.Add(1)
+			}
+			return chunk, true
+		})()
+		if finding.Verdict != connectors.Passed || replies.Load() != 4 {
+			t.Errorf("with %v the nodes take %d requests: %v", limit, replies.Load(), finding)
+		}
 	}
 }
 

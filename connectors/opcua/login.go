@@ -1,6 +1,7 @@
 package opcua
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -14,14 +15,17 @@ import (
 	"time"
 
 	"github.com/gopcua/opcua/ua"
+	"github.com/gopcua/opcua/uapolicy"
 
 	"github.com/outfall/outfall/connectors"
 )
 
+// nonceBytes is the least that a session's nonce may have.
+const nonceBytes = 32
+
 var errNotOffered = errors.New("the server does not offer")
 
-// discover finds the endpoint with the security asked for, and its policy for
-// the user's sort of login. Nothing that it learns is authenticated yet.
+// discover chooses among the server's endpoints. Nothing that it learns is authenticated yet.
 func (c *Config) discover(ctx context.Context, env connectors.Env) (*ua.EndpointDescription, *ua.UserTokenPolicy, error) {
 	ch, err := c.open(ctx, env, parties{policy: ua.SecurityPolicyURINone, mode: ua.MessageSecurityModeNone}, strangerBytes)
 	if err != nil {
@@ -32,9 +36,14 @@ func (c *Config) discover(ctx context.Context, env connectors.Env) (*ua.Endpoint
 	if err != nil {
 		return nil, nil, fmt.Errorf("listing the server's endpoints: %w", err)
 	}
+	return c.choose(reply.Endpoints)
+}
+
+// choose finds the endpoint with the security asked for, and its policy for the user's sort of login.
+func (c *Config) choose(endpoints []*ua.EndpointDescription) (*ua.EndpointDescription, *ua.UserTokenPolicy, error) {
 	var offers []string
 	wanted, lacking := c.policy()+" with "+c.mode(), ""
-	for _, e := range reply.Endpoints {
+	for _, e := range endpoints {
 		offer := strings.TrimPrefix(e.SecurityPolicyURI, ua.SecurityPolicyURIPrefix) + " with " + strings.TrimPrefix(e.SecurityMode.String(), "MessageSecurityMode")
 		if offers = append(offers, offer); offer != wanted {
 			continue
@@ -42,7 +51,8 @@ func (c *Config) discover(ctx context.Context, env connectors.Env) (*ua.Endpoint
 		for _, token := range e.UserIdentityTokens {
 			// Under Sign, a password is secret only if the token's own policy encrypts it.
 			inClear := token.SecurityPolicyURI == ua.SecurityPolicyURINone && token.TokenType == ua.UserTokenTypeUserName && c.mode() == "Sign"
-			if token.TokenType == c.Auth.tokenType() && !inClear {
+			usable := c.Auth == nil || token.SecurityPolicyURI == "" || slices.Contains(uapolicy.SupportedPolicies(), token.SecurityPolicyURI)
+			if token.TokenType == c.Auth.tokenType() && usable && !inClear {
 				return e, token, nil
 			}
 		}
@@ -60,8 +70,13 @@ func (c *Config) connect(ctx context.Context, env connectors.Env) (*session, err
 	p := parties{policy: endpoint.SecurityPolicyURI, mode: endpoint.SecurityMode}
 	application := "urn:" + env.Node + ":outfall"
 	if p.secure() {
-		if p.server, err = c.trust(endpoint.ServerCertificate, c.Endpoint.Reveal().Hostname()); err != nil {
+		host := c.Endpoint.Reveal().Hostname()
+		if p.server, err = c.trust(endpoint.ServerCertificate, host); err != nil {
 			return nil, err
+		}
+		p.distrust = func() error {
+			_, err := c.trust(endpoint.ServerCertificate, host)
+			return err
 		}
 		own, key, err := readPair(c.Cert, c.Key)
 		if err != nil {
@@ -78,6 +93,10 @@ func (c *Config) connect(ctx context.Context, env connectors.Env) (*session, err
 	}
 	s := &session{channel: ch, perRequest: 500}
 	created, err := s.create(ctx, c, env, application)
+	// This list is signed. In the first, anyone could have put a weaker policy for the login.
+	if err == nil && p.secure() && len(created.ServerEndpoints) > 0 {
+		_, token, err = c.choose(created.ServerEndpoints)
+	}
 	if err == nil {
 		err = s.activate(ctx, c, created, token)
 	}
@@ -90,7 +109,7 @@ func (c *Config) connect(ctx context.Context, env connectors.Env) (*session, err
 
 // create opens the session, in which the server proves that it has its certificate's key.
 func (s *session) create(ctx context.Context, c *Config, env connectors.Env, application string) (*ua.CreateSessionResponse, error) {
-	nonce := make([]byte, 32)
+	nonce := make([]byte, nonceBytes)
 	_, _ = rand.Read(nonce) // it never fails
 	reply, err := call[*ua.CreateSessionResponse](ctx, s.channel, &ua.CreateSessionRequest{
 		ClientDescription: &ua.ApplicationDescription{
@@ -105,7 +124,14 @@ func (s *session) create(ctx context.Context, c *Config, env connectors.Env, app
 		return nil, err
 	}
 	s.token, s.idleLimit = reply.AuthenticationToken, min(max(duration(reply.RevisedSessionTimeout), time.Second), sessionTimeout)
-	if s.secure() && s.opening.VerifySignature(slices.Concat(s.own, nonce), reply.ServerSignature.Signature) != nil {
+	if limit := reply.MaxRequestMessageSize; limit > 0 {
+		s.requestBytes = min(cmp.Or(s.requestBytes, limit), limit)
+	}
+	switch {
+	case !s.secure():
+	case len(reply.ServerCertificate) > 0 && !bytes.HasPrefix(reply.ServerCertificate, s.server.Raw):
+		return nil, fmt.Errorf("%w: the session has another than the channel", errUntrusted)
+	case s.opening.VerifySignature(slices.Concat(s.own, nonce), reply.ServerSignature.Signature) != nil:
 		return nil, fmt.Errorf("%w: the server did not prove that it has the key", errUntrusted)
 	}
 	return reply, nil
@@ -114,7 +140,12 @@ func (s *session) create(ctx context.Context, c *Config, env connectors.Env, app
 // activate proves who the client and the user are.
 func (s *session) activate(ctx context.Context, c *Config, created *ua.CreateSessionResponse, token *ua.UserTokenPolicy) (err error) {
 	l := login{cmp.Or(token.SecurityPolicyURI, s.policy), s.server, created.ServerNonce}
-	if !s.secure() && c.Auth != nil && l.policy != ua.SecurityPolicyURINone {
+	protected := c.Auth != nil && l.policy != ua.SecurityPolicyURINone
+	// Where the login can be overheard, only the nonce keeps it from being used again.
+	if protected && s.mode != ua.MessageSecurityModeSignAndEncrypt && len(l.nonce) < nonceBytes {
+		return fmt.Errorf("the server's nonce has %d bytes of %d: %w", len(l.nonce), nonceBytes, ua.StatusBadNonceInvalid)
+	}
+	if protected && !s.secure() {
 		if l.server, err = c.trust(created.ServerCertificate, c.Endpoint.Reveal().Hostname()); err != nil {
 			return err
 		}

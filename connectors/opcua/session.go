@@ -40,7 +40,7 @@ func (s *session) inParts(nodes []*node, send func(part []*node) error) error {
 		switch err := send(nodes[:n]); {
 		case err == nil:
 			nodes = nodes[n:]
-		case n > 1 && errors.Is(err, ua.StatusBadTooManyOperations):
+		case n > 1 && (errors.Is(err, ua.StatusBadTooManyOperations) || errors.Is(err, ua.StatusBadRequestTooLarge)):
 			s.perRequest = n / 2
 		case n > 1 && tooLarge(err): // one value may be the cause, so other requests stay whole
 			if err := s.inParts(nodes[:n/2], send); err != nil {

@@ -34,9 +34,11 @@ type transport struct {
 	in   *bufio.Reader
 	// sendBytes is the largest chunk that the server takes.
 	sendBytes int
+	// requestBytes and requestChunks are the server's limits on a request, or zero.
+	requestBytes, requestChunks uint32
 }
 
-// greet agrees on the sizes of chunks. The server's other limits are on requests, which it enforces.
+// greet agrees on the sizes of chunks and messages.
 func greet(ctx context.Context, conn net.Conn, endpoint string) (*transport, error) {
 	t := &transport{conn: conn, in: bufio.NewReaderSize(conn, chunkBytes)}
 	hello := ua.NewBuffer([]byte("HELF\x00\x00\x00\x00"))
@@ -53,13 +55,19 @@ func greet(ctx context.Context, conn net.Conn, endpoint string) (*transport, err
 	if err != nil {
 		return nil, err
 	}
-	if string(chunk[:4]) != "ACKF" || len(chunk) < headerBytes+8 {
+	if string(chunk[:4]) != "ACKF" || len(chunk) < headerBytes+20 {
 		return nil, fmt.Errorf("it answers with %q, and not as an OPC UA server", chunk[:4])
 	}
 	if t.sendBytes = int(min(binary.LittleEndian.Uint32(chunk[headerBytes+4:]), chunkBytes)); t.sendBytes < leastChunkBytes {
 		return nil, fmt.Errorf("its buffer of %d bytes is smaller than the standard allows", t.sendBytes)
 	}
+	t.requestBytes, t.requestChunks = binary.LittleEndian.Uint32(chunk[headerBytes+12:]), binary.LittleEndian.Uint32(chunk[headerBytes+16:])
 	return t, nil
+}
+
+// takes reports whether a request is within the server's limits. On a larger one it would hang up.
+func (t *transport) takes(bytes, chunks int) bool {
+	return (t.requestBytes == 0 || uint32(bytes) <= t.requestBytes) && (t.requestChunks == 0 || uint32(chunks) <= t.requestChunks)
 }
 
 func setSize(chunk []byte, size int) { binary.LittleEndian.PutUint32(chunk[4:], uint32(size)) }

@@ -3,12 +3,17 @@
 package field
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
+	"io"
 	"maps"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/outfall/outfall/tests/rig"
@@ -54,6 +59,7 @@ func TestOPCUA(t *testing.T) {
 	p.start()
 	t.Run("every type", p.everyType)
 	t.Run("security and logins", p.securityAndLogins)
+	t.Run("a login by the signed list of endpoints", p.signedList)
 	t.Run("refusals", p.refusals)
 	t.Run("into Parquet and metrics, beside Modbus and CAN", p.intoParquetAndMetrics)
 }
@@ -108,6 +114,42 @@ func (p *plant) securityAndLogins(t *testing.T) {
 		if r := n.await(fmt.Sprintf("way%d/", i), 1)[0]; string(r["value"]) != "21.37" {
 			t.Errorf("with %s the event is %s", keys, r)
 		}
+	}
+}
+
+// The first list of endpoints is not signed. A relay renames its policy for passwords.
+func (p *plant) signedList(t *testing.T) {
+	var renamed, used atomic.Bool
+	relay := func(to, from net.Conn) {
+		defer to.Close()
+		for header := make([]byte, 8); ; {
+			if _, err := io.ReadFull(from, header); err != nil {
+				return
+			}
+			body, _ := io.ReadAll(io.LimitReader(from, int64(binary.LittleEndian.Uint32(header[4:]))-8)) // the next read finds the end
+			if bytes.Contains(body, []byte("USERNAME")) {
+				used.Store(true)
+			}
+			if bytes.Contains(body, []byte("username")) && !renamed.Swap(true) {
+				body = bytes.ReplaceAll(body, []byte("username"), []byte("USERNAME"))
+			}
+			_, _ = to.Write(slices.Concat(header, body))
+		}
+	}
+	front := *p
+	front.address = rig.Address(t)
+	Serve(t, front.address, func(client net.Conn) {
+		server, err := net.Dial("tcp", p.address)
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		go relay(server, client)
+		relay(client, server)
+	})
+	newBusNode(t, front.source("ua", trustedUA+", security_mode: Sign, auth: {username: operator, password: open-sesame}", "Float")).wantCheck(0, "21.37")
+	if !renamed.Load() || used.Load() {
+		t.Errorf("the policy was renamed: %t; the new name was used: %t", renamed.Load(), used.Load())
 	}
 }
 
