@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -23,7 +22,7 @@ const unusedID = "2147483647"
 const envelopeBytes = 160
 
 var errNoAck = policy.Fail(policy.Blocked, errors.New(
-	"the collector gives no acknowledgement ids; turn on indexer acknowledgement for the token, or remove indexer_ack"))
+	"the collector gives no acknowledgement ids; turn on indexer acknowledgement for the token, or set indexer_ack: false"))
 
 // sender posts ranges, and waits for the indexers if it is to.
 type sender struct {
@@ -32,14 +31,16 @@ type sender struct {
 	log     *slog.Logger
 	// acknowledges is set once the collector has shown that it does.
 	acknowledges atomic.Bool
+	// mute is set while the collector gives out ids and refuses questions about them.
+	mute atomic.Bool
 }
 
 func (s *sender) send(a *httpsink.Attempt) error {
 	required := s.config.IndexerAck != nil && *s.config.IndexerAck
 	// Asked first, since a collector without acknowledgements would index the
 	// events anew on each attempt.
-	if required && !s.acknowledges.Load() {
-		if _, err := indexed(a, unusedID); err != nil {
+	if required && !s.acknowledges.Load() || s.mute.Load() {
+		if _, err := s.indexed(a, unusedID); err != nil {
 			return err
 		}
 		s.acknowledges.Store(true)
@@ -49,9 +50,9 @@ func (s *sender) send(a *httpsink.Attempt) error {
 		return err
 	}
 	switch id := answerOf(reply).AckID; {
-	case id != nil && (required || s.config.IndexerAck == nil):
-		return s.await(a, strconv.FormatUint(*id, 10))
-	case id != nil:
+	case id != "" && (required || s.config.IndexerAck == nil):
+		return s.await(a, id.String())
+	case id != "":
 		s.log.Warn("the token has indexer acknowledgement on; remove indexer_ack: false, or the collector will fill with unread acknowledgements")
 	case required:
 		s.acknowledges.Store(false)
@@ -70,7 +71,7 @@ func (s *sender) await(a *httpsink.Attempt, id string) error {
 		case <-a.Context().Done():
 			return a.Context().Err()
 		}
-		if done, err := indexed(a, id); done || err != nil {
+		if done, err := s.indexed(a, id); done || err != nil {
 			return err
 		}
 		if time.Since(began) >= limit {
@@ -79,23 +80,32 @@ func (s *sender) await(a *httpsink.Attempt, id string) error {
 	}
 }
 
-func indexed(a *httpsink.Attempt, id string) (bool, error) {
+// indexed asks about one batch.
+func (s *sender) indexed(a *httpsink.Attempt, id string) (done bool, err error) {
+	defer func() {
+		if err == nil || policy.Classify(err).Class == policy.Blocked {
+			s.mute.Store(err != nil)
+		}
+	}()
 	reply, err := a.PostTo("ack", 0, func(body io.Writer) error {
 		_, err := io.WriteString(body, `{"acks":[`+id+`]}`)
 		return err
 	})
-	if err != nil {
-		// A collector may not know a channel that has yet to post.
-		if id == unusedID && reply != nil {
-			if code := answerOf(reply).Code; code != nil && *code == codeBadChannel {
-				return false, nil
-			}
+	if err != nil && reply != nil {
+		switch code := answerOf(reply).Code; {
+		case code == nil:
+		case *code == codeBadChannel && id == unusedID: // a channel that has yet to post
+			return false, nil
+		case *code == codeAckOff && s.config.IndexerAck == nil: // so the 200 is all there will be
+			return true, nil
 		}
+	}
+	if err != nil {
 		failure := *policy.Classify(err)
 		if failure.Class != policy.Passing { // which is never about the events
 			failure.Class = policy.Blocked
 		}
-		failure.Err = fmt.Errorf("asking for an acknowledgement: %w", failure.Err)
+		failure.Err = fmt.Errorf("asking for an acknowledgement, which indexer_ack: false turns off: %w", failure.Err)
 		return false, &failure
 	}
 	acks := answerOf(reply).Acks

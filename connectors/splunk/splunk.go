@@ -108,7 +108,7 @@ func (c *Config) protocol() httpsink.Protocol {
 // answer is the body of a reply.
 type answer struct {
 	Code  *int            `json:"code"`
-	AckID *uint64         `json:"ackId"`
+	AckID json.Number     `json:"ackId"` // which may come as a string
 	Acks  map[string]bool `json:"acks"`
 }
 
@@ -127,7 +127,7 @@ const (
 	theConfig
 )
 
-const codeNoData, codeBadChannel = 5, 11
+const codeNoData, codeBadChannel, codeAckOff = 5, 11, 14
 
 func meaning(code int) (about subject, hint string) {
 	switch code {
@@ -137,7 +137,7 @@ func meaning(code int) (about subject, hint string) {
 		return theToken, "check token, and that it is enabled"
 	case 7:
 		return theConfig, "create the index and allow it for the token, or change index"
-	case 14:
+	case codeAckOff:
 		return theConfig, "turn on indexer acknowledgement for the token, or remove indexer_ack"
 	case 10, codeBadChannel, 16:
 		return theConfig, ""

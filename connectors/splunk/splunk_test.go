@@ -131,6 +131,23 @@ func TestIndexerAcknowledgement(t *testing.T) {
 	}
 }
 
+func TestACollectorThatGivesIDsAndNoAnswers(t *testing.T) {
+	const taken = `200 {"ackID":"7"}`
+	c := startCollector(t, taken, `400 {"code":14}`)
+	if err := c.send(t, "", "", sinktest.JSON(`{"n":1}`)); err != nil || c.requests[1] != `ack {"acks":[7]}` {
+		t.Errorf("got %v after %q", err, c.requests)
+	}
+	c = startCollector(t, taken, `404 none`, `404 none`, `200 {"acks":{}}`, taken, `200 {"acks":{"7":true}}`)
+	sink, _ := sinktest.Start(t, SinkKind, "{token: s3cret, endpoint: "+c.url+"}", sinktest.Env())
+	r, _ := sinktest.Lines(0, 1)
+	for attempt, want := range []int{1, 1, 2} {
+		err := sink.Send(t.Context(), sinktest.Deliver(r))
+		if posts := strings.Count(fmt.Sprint(c.requests), `{"event"`); (err == nil) != (attempt == 2) || posts != want {
+			t.Errorf("attempt %d gave %v after %d posts", attempt, err, posts)
+		}
+	}
+}
+
 func TestCheck(t *testing.T) {
 	for reply, want := range map[string]connectors.Finding{
 		`400 {"code":5}`:  {Verdict: connectors.Passed},
