@@ -230,8 +230,6 @@ func (l *link) explain(err error) error {
 		return policy.Fail(policy.TooLarge, err)
 	case kerr.InvalidRecord:
 		return policy.Fail(policy.Refused, err)
-	case kerr.InvalidTimestamp:
-		return policy.Fail(policy.Refused, fmt.Errorf("%w (widen the topic's message.timestamp limits, or set timestamp: send)", err))
 	case kerr.InvalidTopicException, kerr.InvalidRequiredAcks, kerr.UnsupportedCompressionType, kerr.UnsupportedVersion,
 		kerr.UnsupportedForMessageFormat, kerr.PolicyViolation, kerr.InvalidReplicationFactor,
 		kerr.InvalidGroupID, kerr.InvalidSessionTimeout, kerr.InconsistentGroupProtocol, kerr.GroupMaxSizeReached:

@@ -31,7 +31,7 @@ type SinkConfig struct {
 	Acks        string         `key:"acks" enum:"all,1,0" doc:"Who must have a record before it counts as delivered: every in-sync replica, the leader, or nobody."`
 	Idempotent  *bool          `key:"idempotent" doc:"Whether brokers drop what is sent again after a broken connection. The default is true with acks all, which it needs."`
 	Compression string         `key:"compression" enum:"none,gzip,snappy,lz4,zstd" doc:"How batches of records are compressed."`
-	Timestamp   string         `key:"timestamp" enum:"event,send" doc:"Each record's timestamp: the event's time, or the time of sending."`
+	Timestamp   string         `key:"timestamp" enum:"send,event" doc:"Each record's timestamp: the time of sending, which is the default, or the event's time. Kafka counts retention from it."`
 	envelope.Keys
 	Encoder codec.EncoderConfig `key:"encoder" doc:"How each event is written as a record's value."`
 }
@@ -39,7 +39,7 @@ type SinkConfig struct {
 // SetDefaults fills in the defaults.
 func (c *SinkConfig) SetDefaults() {
 	c.Sending.SetDefaults()
-	c.Acks, c.Compression, c.Timestamp, c.Encoder.Type = "all", "snappy", "event", codec.EncodeRaw
+	c.Acks, c.Compression, c.Encoder.Type = "all", "snappy", codec.EncodeRaw
 	_ = c.Key.UnmarshalText([]byte("{node}/{topic}")) // it is well formed
 }
 
@@ -52,6 +52,9 @@ func (c *SinkConfig) Validate(r conf.Report) {
 	}
 	if c.idempotent() && c.Acks != "all" {
 		r.Error("idempotent", "idempotent writes need acks: all", "remove idempotent or acks")
+	}
+	if c.Timestamp == "" && !c.Wants("time") && c.Encoder.Type == codec.EncodeRaw {
+		r.Warn("metadata", "neither a record's headers nor its timestamp hold the event's time", "add time, or choose timestamp: event or send")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/outfall/outfall/connectors/internal/envelope"
@@ -94,7 +95,7 @@ func (p *producer) send(ctx context.Context, client **link, w *window) error {
 		err = l.reach(ctx)
 	}
 	if err == nil {
-		err = l.produce(ctx, w, p.config.Timeout.Std()/2)
+		err = p.blameTime(l.produce(ctx, w, p.config.Timeout.Std()/2))
 	}
 	if !stopAborting() {
 		p.disconnect()
@@ -103,6 +104,17 @@ func (p *producer) send(ctx context.Context, client **link, w *window) error {
 		}
 	}
 	return err
+}
+
+// blameTime classes the refusal of a timestamp, by whose time it was.
+func (p *producer) blameTime(err error) error {
+	switch {
+	case !errors.Is(err, kerr.InvalidTimestamp):
+		return err
+	case p.config.Timestamp == "event":
+		return policy.Fail(policy.Refused, fmt.Errorf("%w (widen the topic's message.timestamp limits, or set timestamp: send)", err))
+	}
+	return policy.Fail(policy.Blocked, fmt.Errorf("%w (set this node's clock)", err))
 }
 
 // produce hands over the records and waits for their outcomes, for as long as
@@ -163,7 +175,7 @@ func (l *link) outcome(w *window) error {
 			return l.stuck(fmt.Errorf("topic %s: the record was not taken", s.record.Topic))
 		}
 		err := l.explain(fmt.Errorf("topic %s: %w", s.record.Topic, s.err))
-		if class := policy.Classify(err).Class; class != policy.TooLarge && class != policy.Refused {
+		if class := policy.Classify(err).Class; class != policy.TooLarge && class != policy.Refused && !errors.Is(err, kerr.InvalidTimestamp) {
 			return err
 		}
 		if blame == nil {

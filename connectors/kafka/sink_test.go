@@ -79,7 +79,7 @@ func wantLines(t *testing.T, k *brokers.Kafka, want string) {
 
 func TestRecordOfAWeekOldEvent(t *testing.T) {
 	k := brokers.StartKafka(t, 1, kfake.AllowAutoTopicCreation(), kfake.DefaultNumPartitions(1))
-	sink, _ := startSink(t, k, `topic: "site.{topic.2}"`)
+	sink, _ := startSink(t, k, `topic: "site.{topic.2}", timestamp: event`)
 	then := time.Now().Add(-7 * 24 * time.Hour)
 	mustSend(t, sink, rangeOf(
 		event.Event{Time: then.UnixNano(), Topic: []byte("plant/7 #\n/press"), Payload: []byte{0, 0xff}},
@@ -106,7 +106,7 @@ func TestCodecsAndAcks(t *testing.T) {
 	r, lines := sinktest.Lines(0, 500)
 	for keys, codec := range map[string]kgo.CompressionCodecType{
 		"compression: none": kgo.CodecNone, "compression: gzip": kgo.CodecGzip, "compression: lz4": kgo.CodecLz4,
-		"compression: zstd, idempotent: false": kgo.CodecZstd, "acks: 1": kgo.CodecSnappy, `acks: 0, key: "", timestamp: send`: kgo.CodecSnappy,
+		"compression: zstd, idempotent: false": kgo.CodecZstd, "acks: 1": kgo.CodecSnappy, `acks: 0, key: "", timestamp: event`: kgo.CodecSnappy,
 	} {
 		k := brokers.StartKafka(t, 1, kfake.SeedTopics(1, "t"))
 		sink, _ := startSink(t, k, "topic: t, "+keys)
@@ -115,9 +115,22 @@ func TestCodecsAndAcks(t *testing.T) {
 		wantLines(t, k, lines)
 		first := k.Records("t")[0]
 		if plain := strings.Contains(keys, "key"); first.Attrs.CompressionType() != uint8(codec) ||
-			(first.Key == nil) != plain || (first.Timestamp.Year() > 1970) != plain {
+			(first.Key == nil) != plain || (first.Timestamp.Year() == 1970) != plain {
 			t.Errorf("%s gives %+v", keys, first)
 		}
+	}
+}
+
+func TestARefusedTimestampIsTheFaultOfWhoseTimeItIs(t *testing.T) {
+	k := brokers.StartKafka(t, 1, kfake.SeedTopics(1, "t"))
+	k.Fault(kfake.Fault{Keys: produce, Err: kerr.InvalidTimestamp, Count: -1})
+	for keys, class := range map[string]policy.Class{"topic: t": policy.Blocked, "topic: t, timestamp: event": policy.Refused} {
+		sink, _ := startSink(t, k, keys)
+		_, err := send(t.Context(), sink, rangeOf(sinktest.JSON("{}")))
+		wantFailure(t, err, class, "INVALID_TIMESTAMP")
+	}
+	if _, problems := sinktest.Configure(t, SinkKind, `{brokers: "k:1", topic: t, metadata: [id]}`); !strings.Contains(problems, "event's time") {
+		t.Errorf("a record without the event's time gives %q", problems)
 	}
 }
 

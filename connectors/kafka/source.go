@@ -34,7 +34,7 @@ type SourceConfig struct {
 	Cluster
 	Topics         []string            `key:"topics" required:"true" doc:"The Kafka topics to read."`
 	Group          string              `key:"group" doc:"The consumer group. Nodes that name the same one share the partitions. The default is the node's id, a hyphen and the source's id, so that each node reads everything."`
-	StartFrom      string              `key:"start_from" enum:"earliest,latest" doc:"Where to start in a partition for which the group has no offset."`
+	StartFrom      string              `key:"start_from" enum:"earliest,latest" doc:"Where to start in a topic for which the group has no offsets. A partition that is added later is read from its start."`
 	SessionTimeout policy.Duration     `key:"session_timeout" min:"100ms" max:"1h" doc:"How long the group waits for a silent member before others take its partitions. Brokers allow 6s to 30m by default."`
 	Timeout        policy.Duration     `key:"timeout" min:"100ms" max:"15m" doc:"How long a broker may take to answer, a fetch's transfer included."`
 	MaxBatchBytes  policy.Size         `key:"max_batch_bytes" min:"1MiB" max:"512MiB" doc:"The most that one of a producer's batches may hold once decompressed. At a larger one the source is blocked."`

@@ -43,6 +43,8 @@ type claim struct {
 	// believed once someone has reset the group's offsets, made the topic anew
 	// or changed the cluster.
 	lineage string
+	// atEnd is set if the partition has no offset, and is to be read from its end.
+	atEnd bool
 	// stored is the offset below which all is synced.
 	stored atomic.Pointer[kgo.EpochOffset]
 	// committed is what the group is known to have, or -1.
@@ -125,6 +127,11 @@ func (m *member) claim(ctx context.Context, client *kgo.Client, fetched *kmsg.Of
 			}
 		}
 	}
+	if m.fromLatest && len(unplaced) > 0 {
+		if err := chooseEnds(ctx, client, unplaced); err != nil {
+			return err
+		}
+	}
 	if err := m.place(ctx, client, unplaced); err != nil {
 		return err
 	}
@@ -148,7 +155,7 @@ func (m *member) place(ctx context.Context, client *kgo.Client, claims []*claim)
 			request.Topics = append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: c.topic})
 		}
 		asked := kmsg.NewListOffsetsRequestTopicPartition()
-		if asked.Partition, asked.Timestamp = c.number, earliest; m.fromLatest {
+		if asked.Partition, asked.Timestamp = c.number, earliest; c.atEnd {
 			asked.Timestamp = latest
 		}
 		topic := &request.Topics[len(request.Topics)-1]

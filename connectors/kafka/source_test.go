@@ -196,6 +196,27 @@ func TestLatestIsDecidedOnce(t *testing.T) {
 	out.await(t, numbers(5, 10))
 }
 
+func TestLatestSkipsNothingOfAPartitionThatIsAdded(t *testing.T) {
+	k := brokers.StartKafka(t, 1, kfake.SeedTopics(2, "t"))
+	put(t, k, numbers(0, 6))
+	// Another member has begun the group, and has yet to commit the second partition.
+	setOffset(t, k, 3, lineagePrefix+"other"+widthMark+"2")
+	out := newLog()
+	stop := run(t, k, out, "start_from: latest")
+	rig.Await(t, "the first commits", func() bool { return committed(k) == 6 })
+	stop()
+
+	client := k.Client(kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	defer client.Close()
+	request := kmsg.NewPtrCreatePartitionsRequest()
+	request.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: "t", Count: 3}}
+	_, err := request.RequestWith(t.Context(), client)
+	rig.Must(t, err)
+	rig.Must(t, client.ProduceSync(t.Context(), &kgo.Record{Topic: "t", Partition: 2, Value: []byte("new")}).FirstErr())
+	run(t, k, out, "start_from: latest")
+	out.await(t, []string{"new"})
+}
+
 func TestWhenACheckpointIsBelieved(t *testing.T) {
 	k := brokers.StartKafka(t, 1, kfake.SeedTopics(1, "t"))
 	out, want := newLog(), []string(nil)

@@ -147,7 +147,7 @@ func TestKafkaWeekOldBacklog(t *testing.T) {
 	k.Stop()
 	node.Configure(rig.Config{
 		Sources: []string{fmt.Sprintf("id: in, kind: http, config: {listen: %q, decoder: {time: {field: at}}}", node.Ingest)},
-		Sinks:   []string{kafkaItem("out", k, "topic: old, "+rig.Eager)},
+		Sinks:   []string{kafkaItem("out", k, "topic: old, timestamp: event, "+rig.Eager)},
 	}).Start()
 	then := time.Now().Add(-7 * 24 * time.Hour).UTC()
 	var body, want []byte
