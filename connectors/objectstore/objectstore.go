@@ -51,6 +51,9 @@ type Config struct {
 	Format string `key:"format" enum:"parquet,json_lines" doc:"What a stream's events are written as. Unless compression is given, parquet uses zstd and json_lines none."`
 	columnar.Keys
 	Encoder *codec.EncoderConfig `key:"encoder" doc:"For json_lines: how each event is written."`
+
+	// With from, these say that a key was given, even if at the default for a stream.
+	sizeGiven, ageGiven bool
 }
 
 // SetDefaults fills in the defaults of a sink that reads a stream.
@@ -63,10 +66,10 @@ func (c *Config) SetDefaults() {
 // Settings lets files go at once by default, since the parquet sink has done the waiting.
 func (c *Config) Settings() *policy.Sending {
 	s := c.Sending
-	if c.From != "" && s.BatchSize.Bytes == objectBytes {
+	if c.From != "" && !c.sizeGiven && s.BatchSize.Bytes == objectBytes {
 		s.BatchSize = policy.BatchSize{Events: filesPerSend}
 	}
-	if c.From != "" && s.MaxBufferAge == objectAge {
+	if c.From != "" && !c.ageGiven && s.MaxBufferAge == objectAge {
 		s.MaxBufferAge = policy.SendAtOnce
 	}
 	return &s
@@ -88,6 +91,7 @@ func (c *Config) Validate(r conf.Report) {
 	message, hint := " does not apply to json_lines", "remove it, or set format to parquet"
 	switch {
 	case c.From != "":
+		c.sizeGiven, c.ageGiven = conf.Given(r, "batch_size"), conf.Given(r, "max_buffer_age")
 		message, hint = " does not apply to files that are only shipped", "remove it; the parquet sink decides what its files are like"
 		refuse("format", c.Format != formatParquet, message, hint)
 		refuse("compression", c.Compression != "", message, hint)
