@@ -12,6 +12,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -42,6 +43,8 @@ type catalog struct {
 	// and namespacePath the namespace's place under it.
 	root, namespacePath string
 	token               *oauth2.Token
+	// accepted is set once the catalog has taken the token.
+	accepted bool
 	// ahead is how far the catalog's clock was from the node's at its last reply.
 	ahead time.Duration
 }
@@ -155,7 +158,7 @@ func (c *catalog) call(ctx context.Context, method, address string, request, rep
 	if response.StatusCode/100 != 2 {
 		return c.refused(response)
 	}
-	if reply == nil {
+	if c.accepted = true; reply == nil {
 		return nil // a commit's reply holds the table's whole history, which is not worth the link
 	}
 	limited := &io.LimitedReader{R: response.Body, N: maxReplyBytes}
@@ -174,14 +177,20 @@ func (c *catalog) refused(response *http.Response) error {
 	}
 	_ = json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&said) // the status stands without it
 	refusal := &bucket.Refusal{Who: "the catalog", Status: response.StatusCode, Code: said.Error.Type, Message: said.Error.Message}
+	failure := policy.Classify(refusal.Failure())
+	if seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 31); err == nil {
+		failure.RetryAfter = time.Duration(seconds) * time.Second
+	}
 	if c.token == nil {
-		return refusal.Failure()
+		return failure
 	}
 	refusal.Message = strings.ReplaceAll(refusal.Message, c.token.AccessToken, "the token")
 	if refusal.Status == http.StatusUnauthorized || refusal.Status == statusTokenExpired {
-		c.token = nil
+		if c.token = nil; c.accepted { // it has only expired, and the next attempt gets another
+			failure.Class = policy.Passing
+		}
 	}
-	return refusal.Failure()
+	return failure
 }
 
 func (c *catalog) authorize(request *http.Request, body []byte) error {
@@ -210,6 +219,7 @@ func (c *catalog) renewToken(ctx context.Context) (err error) {
 	if c.token.Valid() {
 		return nil
 	}
+	c.accepted = false
 	keys := c.keys.OAuth2
 	client := clientcredentials.Config{
 		ClientID: keys.ClientID, ClientSecret: keys.ClientSecret.Reveal(), Scopes: strings.Fields(keys.Scope),

@@ -315,11 +315,19 @@ func TestTokenIsRenewedWhenRefused(t *testing.T) {
 	sink := tr.start("gw-1", "oauth2: {client_id: gw, client_secret: open sesame}")
 	valid.Store(1)
 	tr.send(sink, receipts(0, 1))
-	valid.Store(2)
-	tr.fail(sink, receipts(1, 2), policy.Blocked, "401: Bearer the token")
+	valid.Store(3)
+	tr.fail(sink, receipts(1, 2), policy.Passing, "401: Bearer the token")
+	tr.fail(sink, receipts(1, 2), policy.Blocked, "401: Bearer the token") // a new one, refused at once
 	tr.send(sink, receipts(1, 2))
-	tr.send(tr.start("gw-1", "token: issued-2"), receipts(2, 3))
+	tr.send(tr.start("gw-1", "token: issued-3"), receipts(2, 3))
 	tr.want(3, 1)
+}
+
+func TestRetryAfterIsHeeded(t *testing.T) {
+	busy := &http.Response{StatusCode: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"7"}}, Body: http.NoBody}
+	if failure := policy.Classify(new(catalog).refused(busy)); failure.Class != policy.Passing || failure.RetryAfter.Seconds() != 7 {
+		t.Errorf("got %+v", *failure)
+	}
 }
 
 func TestConfigProblems(t *testing.T) {
