@@ -55,7 +55,7 @@ func (c *Config) StopFollowing() { c.Follow = false }
 
 // NewSource makes the source.
 func (c *Config) NewSource(env connectors.Env) (connectors.Source, error) {
-	return &source{config: c, env: env}, nil
+	return &source{config: c, env: env, units: patternsOf(c.Units)}, nil
 }
 
 // Check reads the latest entry.

@@ -39,3 +39,22 @@ func TestMissingProgramNeedsAnOperator(t *testing.T) {
 		t.Errorf("the run gave %v", err)
 	}
 }
+
+func TestPatternsChooseAsJournalctlDoes(t *testing.T) {
+	p := patternsOf([]string{"plc-*", "ssh", `a\x2d[!0].mount`, "line.slice"})
+	for entry, want := range map[string]bool{
+		`"_SYSTEMD_UNIT":"plc-7.service"`:                           true,
+		`"_SYSTEMD_UNIT":"ssh.service"`:                             true,
+		`"_SYSTEMD_UNIT":"a\\x2d1.mount"`:                           true,
+		`"_SYSTEMD_UNIT":"a\\x2d0.mount"`:                           false,
+		`"_SYSTEMD_UNIT":"b.service","_SYSTEMD_SLICE":"line.slice"`: true,
+		`"UNIT":"plc-7.service","_PID":"1"`:                         true,
+		`"UNIT":"plc-7.service","_PID":"900"`:                       false,
+		`"COREDUMP_UNIT":"plc-7.service","_UID":"0"`:                true,
+		`"MESSAGE":"plc-7"`:                                         false,
+	} {
+		if p.take([]byte("{"+entry+"}"), false) != want {
+			t.Errorf("%s is taken: %t", entry, !want)
+		}
+	}
+}

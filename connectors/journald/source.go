@@ -40,6 +40,9 @@ type source struct {
 	due   time.Time
 	// spilling is set inside an entry that is too large, and goes out in pieces.
 	spilling bool
+	// units, if set, chooses among all entries, and unwanted says that it has left out the latest.
+	units    patterns
+	unwanted bool
 }
 
 func (s *source) Run(ctx context.Context, out connectors.Publisher) error {
@@ -86,8 +89,10 @@ func (s *source) arguments() []string {
 	if s.config.Follow {
 		args = append(args, "--follow")
 	}
-	for _, unit := range s.config.Units {
-		args = append(args, "--unit="+unit)
+	if s.units == nil {
+		for _, unit := range s.config.Units {
+			args = append(args, "--unit="+unit)
+		}
 	}
 	return args
 }
@@ -166,8 +171,14 @@ func (s *source) take(ctx context.Context, data []byte, searched int) (consumed 
 		default:
 			return consumed, nil
 		}
-		e := s.entries.convert(rest, s.spilling || !whole)
-		searched, s.spilling = 0, !whole
+		if s.units != nil && !s.spilling {
+			s.unwanted = !s.units.take(rest, !whole)
+		}
+		piece := s.spilling || !whole
+		if searched, s.spilling = 0, !whole; s.unwanted {
+			continue
+		}
+		e := s.entries.convert(rest, piece)
 		if s.resumed != "" && s.resumed == string(s.entries.cursor) && e.Kind == event.JSON || len(e.Payload) == 0 {
 			continue
 		}

@@ -95,3 +95,18 @@ func TestJournalFromLatest(t *testing.T) {
 	node.Command("run", "--until-done").Expect(0)
 	expectJournal(t, node, [2]int{11, 20})
 }
+
+func TestJournalPatternTakesAUnitThatComesLater(t *testing.T) {
+	dir := t.TempDir()
+	writeJournal(t, dir, 0, 1) // of b.service alone
+	node := rig.NewNode(t).Configure(rig.Config{
+		Sources: []string{fmt.Sprintf(`id: in, kind: journald, config: {directory: %q, units: ["?.service"]}`, dir)},
+		Sinks:   []string{rig.FileSink("out", "events")},
+	}).Start()
+	events := filepath.Join(node.Dir, "events")
+	awaitLogLines(t, events, 1)
+	writeJournal(t, dir, 1, 3)
+	if lines := awaitLogLines(t, events, 2); !strings.Contains(lines[1], `"a.service"`) {
+		t.Errorf("the events are %q", lines)
+	}
+}
