@@ -81,7 +81,9 @@ const (
 	illegalAddress  exception = 2
 	illegalValue    exception = 3
 	deviceFailure   exception = 4
+	stillWorking    exception = 5
 	deviceBusy      exception = 6
+	memoryParity    exception = 8
 	noGatewayPath   exception = 10
 	noGatewayReply  exception = 11
 )
@@ -97,6 +99,10 @@ func (e exception) Error() string {
 		meaning = "illegal data value"
 	case deviceFailure:
 		meaning = "device failure"
+	case stillWorking:
+		meaning = "the device needs more time for the request"
+	case memoryParity:
+		meaning = "a parity error in the device's memory"
 	case deviceBusy:
 		meaning = "the device is busy"
 	case noGatewayPath:

@@ -20,7 +20,7 @@ const (
 // meaning gives a reason code's words and class.
 func meaning(code byte) (string, policy.Class) {
 	switch code {
-	case 0x81, 0x82:
+	case 0x81, 0x82, 0x91, 0x94:
 		return "it saw a protocol error", policy.Passing
 	case unsupportedVersion:
 		return "it does not speak this version of MQTT", policy.Blocked
@@ -48,6 +48,12 @@ func meaning(code byte) (string, policy.Class) {
 		return "a quota or rate was exceeded", policy.Passing
 	case 0x95:
 		return "the message is too large", policy.TooLarge
+	case 0x98:
+		return "its operator ended the connection", policy.Passing
+	case 0xA0:
+		return "the connection has lasted as long as it allows", policy.Passing
+	case 0x83:
+		return "it cannot process this, for a reason of its own", policy.Passing
 	case 0x99:
 		return "it does not take this payload", policy.Refused
 	case 0x9A:
