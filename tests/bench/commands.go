@@ -19,11 +19,11 @@ func commands() group {
 	return group{"command", "Commands and the API", "The CPU time is that of the command and the node together, and the peak is the higher of the two. A command's start counts.", []path{
 		{name: "tail", run: printed(running, command("tail", "default", "--from", "earliest", "--no-follow", "--json")), baseline: stdoutDrain, events: 200_000, mebibytes: 32},
 		{name: "tail, as text", run: printed(running, command("tail", "default", "--from", "earliest", "--no-follow")), baseline: stdoutDrain, events: 200_000, mebibytes: 32},
-		{name: "GET events", run: printed(running, call("GET", "streams/default/events?from=earliest")), baseline: stdoutDrain, events: 200_000, mebibytes: 32},
+		{name: "GET events", run: printed(running, get("streams/default/events?from=earliest")), baseline: stdoutDrain, events: 200_000, mebibytes: 32},
 		{name: "inspect", run: inspect, baseline: stdoutDrain},
 		{name: "inspect --events", run: printed((*job).filledNode, command("inspect", "--events", "default")), baseline: stdoutDrain},
 		{name: "dead list", run: printed(withLetters, command("dead", "list", "out", "--json")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
-		{name: "GET dead", run: printed(withLetters, call("GET", "sinks/out/dead")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
+		{name: "GET dead", run: printed(withLetters, get("sinks/out/dead")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
 		{name: "dead replay", run: replay, baseline: pushDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
 		{name: "rewind, and sending again", run: rewind, baseline: pushDrain},
 		{name: "try", run: try, baseline: jq, shapes: oneShape},
@@ -47,12 +47,12 @@ func command(args ...string) action {
 	}
 }
 
-func call(method, route string) action {
+func get(route string) action {
 	return func(j *job, node *rig.Node, out string) sample {
 		file, err := os.Create(out)
 		rig.Must(j.t, err)
 		defer file.Close()
-		return j.timedRequest(node, method, route, "", file)
+		return j.timedRequest(node, http.MethodGet, route, "", file)
 	}
 }
 
@@ -182,9 +182,9 @@ func largeNode() group {
 	return group{"node", "A large node", "A node with 200 streams and a sink on each. Here an event is one such pair, in one call.", []path{
 		start,
 		row("status", naming(true, command("status", "--json"))),
-		row("GET status", naming(true, tenTimes(call("GET", "status")))),
-		row("GET /metrics", naming(true, tenTimes(call("GET", "/metrics")))),
-		row("GET sinks", naming(true, tenTimes(call("GET", "sinks")))),
+		row("GET status", naming(true, tenTimes(get("status")))),
+		row("GET /metrics", naming(true, tenTimes(get("/metrics")))),
+		row("GET sinks", naming(true, tenTimes(get("sinks")))),
 		row("PUT bundle", drafts(0)),
 		row("GET bundle", drafts(1)),
 		row("GET diff", drafts(2)),

@@ -16,13 +16,13 @@ var registered []scenario
 //	var _ = register("idle", (*bench).idle)
 //
 // Size its load as a share of bench.events, so that a row takes about a second.
-func register(name string, table func(*bench) table) bool {
+func register(name string, table func(*bench) table) bool { //nolint:unparam // The result lets a declaration call it.
 	registered = append(registered, scenario{name, table, false})
 	return true
 }
 
 // registerLong adds a scenario that takes minutes, and so runs only if it is named.
-func registerLong(name string, table func(*bench) table) bool {
+func registerLong(name string, table func(*bench) table) bool { //nolint:unparam // The result lets a declaration call it.
 	registered = append(registered, scenario{name, table, true})
 	return true
 }
