@@ -30,6 +30,7 @@ func main() {
 	duration := flag.Duration("duration", 30*time.Minute, "how long events and faults go on; at least 2m")
 	binary := flag.String("binary", "", "the daemon; by default it is built")
 	flag.Parse()
+	var problems []string
 	rig.Run(os.TempDir(), func(t rig.T) {
 		if *duration < 2*time.Minute {
 			t.Fatalf("-duration must be at least 2m, to tell a leak from warming up")
@@ -38,13 +39,14 @@ func main() {
 		faults := newFaults(s, *duration)
 		use := run(s, faults, *duration)
 		fmt.Printf("\n%v under a cap of %d MiB: %v\n", *duration, memoryCap>>20, faults)
-		problems := use.report(s)
-		problems = append(problems, readBack(s)...)
-		if len(problems) > 0 {
-			t.Fatalf("\n  %s", strings.Join(problems, "\n  "))
-		}
-		fmt.Println("\nPASS")
+		problems = append(use.report(s), readBack(s)...)
 	})
+	// Out here, since a failure within would bury the tables under the log of every process.
+	if len(problems) > 0 {
+		fmt.Printf("\nFAIL\n  %s\n", strings.Join(problems, "\n  "))
+		os.Exit(1)
+	}
+	fmt.Println("\nPASS")
 }
 
 // run is one loop, so that no sample or message meets a server that is half up.
