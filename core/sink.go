@@ -78,20 +78,6 @@ func (s *sink) start(env connectors.Env, port *uplink.Port) {
 	})
 }
 
-// scrubbed is a sink whose errors hold none of its config's secrets.
-type scrubbed struct {
-	sink   connectors.Sink
-	config connectors.SinkConfig
-}
-
-func (s scrubbed) Send(ctx context.Context, d *connectors.Delivery) error {
-	refuse := d.Refuse
-	d.Refuse = func(i, j int, cause error) { refuse(i, j, connectors.Scrub(cause, s.config)) }
-	return connectors.Scrub(s.sink.Send(ctx, d), s.config)
-}
-
-func (s scrubbed) Close() error { return connectors.Scrub(s.sink.Close(), s.config) }
-
 // drain returns when the backlog is settled or ctx has ended.
 func (s *sink) drain(ctx context.Context) {
 	if s.consumer != nil {
