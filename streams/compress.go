@@ -2,6 +2,7 @@ package streams
 
 import (
 	"encoding/binary"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,8 +13,9 @@ import (
 )
 
 // On data with few repeats, such as waveforms, zstd spends two thirds of its
-// time on a search that saves little. A stream skips that search, but only while
-// compressing is what holds it up: at a gateway's usual rates flash is dearer.
+// time on a search that saves little. A stream skips that search, or compressing
+// altogether, but only while that is what holds it up: at a gateway's usual
+// rates flash is dearer.
 const (
 	// A stream is pressed while compressing takes a quarter of each such time.
 	pressureWindow = 100 * time.Millisecond
@@ -25,6 +27,8 @@ const (
 	hopelessShare = 0.25
 	// hurriedRun is how many blocks go by between two comparisons.
 	hurriedRun = 64
+	// pieceBytes is the most that the library compresses with no copy of its history, which is a seventh faster.
+	pieceBytes = 64 << 10
 )
 
 // compression chooses how one stream's blocks are compressed. The zero value is ready for use.
@@ -32,7 +36,7 @@ type compression struct {
 	forwarded atomic.Bool
 
 	mu sync.Mutex
-	// spent is the time that compressing has taken since began.
+	// spent is the time that compressing in full has taken since began, or would have.
 	began   time.Time
 	spent   time.Duration
 	pressed bool
@@ -40,6 +44,8 @@ type compression struct {
 	// it is above zero; a number below zero counts the blocks until the next try.
 	share float64
 	left  int
+	// nanosPerByte is what that block took.
+	nanosPerByte float64
 }
 
 // room guesses the size of a block's frame, since growing a buffer makes garbage.
@@ -52,51 +58,75 @@ func (c *compression) room(blockBytes int) int {
 	return int(float64(blockBytes) * min(1, max(hopelessShare, c.share*hurriedGrowth)))
 }
 
-// append adds the block as one zstd frame.
+// append adds the block as zstd: one frame if the stream is forwarded.
 func (c *compression) append(dst, block []byte) []byte {
 	if len(block) < leastHurried {
 		return compressor().EncodeAll(block, dst)
 	}
-	began := time.Now()
-	allowed := c.allowance(len(block))
+	allowed, pressed := c.allowance(len(block))
 	if allowed > 0 {
 		if frame := appendEntropyCoded(dst, block); len(frame)-len(dst) <= allowed {
-			c.note(began, func() { c.left = max(0, c.left-1) })
+			c.hurried(len(block))
 			return frame
 		}
 	}
-	frame := compressor().EncodeAll(block, dst)
-	c.note(began, func() {
-		switch c.share = float64(len(frame)-len(dst)) / float64(len(block)); {
-		case allowed > 0:
-			c.left = -hurriedRun
-		case c.left < 0:
-			c.left++
-		default:
-			c.left = hurriedRun
-		}
-	})
-	return frame
+	began, start, pieces := time.Now(), len(dst), 1
+	if pressed && !c.forwarded.Load() {
+		pieces += (len(block) - 1) / pieceBytes
+	}
+	for piece := range slices.Chunk(block, (len(block)+pieces-1)/pieces) {
+		dst = compressor().EncodeAll(piece, dst)
+	}
+	took := time.Since(began)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.share, c.nanosPerByte = float64(len(dst)-start)/float64(len(block)), float64(took)/float64(len(block))
+	switch c.spend(took); {
+	case allowed > 0:
+		c.left = -hurriedRun
+	case c.left < 0:
+		c.left++
+	default:
+		c.left = hurriedRun
+	}
+	return dst
+}
+
+// skips reports whether a block is stored as it is, since zstd would save too little.
+func (c *compression) skips(blockBytes int) bool {
+	if blockBytes < leastHurried || c.forwarded.Load() {
+		return false
+	}
+	allowed, _ := c.allowance(blockBytes)
+	if allowed >= blockBytes {
+		c.hurried(blockBytes)
+	}
+	return allowed >= blockBytes
 }
 
 // allowance is the most that a block may take without the search, or zero.
-func (c *compression) allowance(blockBytes int) int {
+func (c *compression) allowance(blockBytes int) (allowed int, pressed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.pressed || c.left <= 0 || c.share < hopelessShare || time.Since(c.began) > 2*pressureWindow {
-		return 0
+	pressed = c.pressed && time.Since(c.began) <= 2*pressureWindow
+	if !pressed || c.left <= 0 || c.share < hopelessShare {
+		return 0, pressed
 	}
-	return int(c.share * hurriedGrowth * float64(blockBytes))
+	return int(c.share * hurriedGrowth * float64(blockBytes)), true
 }
 
-func (c *compression) note(began time.Time, update func()) {
-	now := time.Now()
+func (c *compression) hurried(blockBytes int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	update()
-	c.spent += now.Sub(began)
-	if window := now.Sub(c.began); window >= pressureWindow {
-		c.pressed, c.began, c.spent = c.spent >= window/4, now, 0
+	c.left = max(0, c.left-1)
+	c.spend(time.Duration(c.nanosPerByte * float64(blockBytes)))
+}
+
+// spend is called with the lock held.
+func (c *compression) spend(d time.Duration) {
+	c.spent += d
+	if window := time.Since(c.began); window >= pressureWindow {
+		c.pressed, c.began, c.spent = c.spent >= window/4, time.Now(), 0
 	}
 }
 

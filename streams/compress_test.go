@@ -54,3 +54,24 @@ func TestTheSearchIsSkippedOnlyUnderPressureAndAtLittleCost(t *testing.T) {
 		})
 	}
 }
+
+func TestAPressedStreamStoresNoiseAsItIsAndTheRestInPieces(t *testing.T) {
+	noise := make([]byte, 3*pieceBytes)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	readings := bytes.Repeat([]byte(`{"device":"oven","value":21}`), pieceBytes/10)
+	for _, c := range []struct {
+		block                     []byte
+		pressed, forwarded, skips bool
+	}{
+		{noise, true, false, true}, {noise, false, false, false}, {noise, true, true, false}, {readings, true, false, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			chooser := compression{began: time.Now(), pressed: c.pressed}
+			chooser.forwarded.Store(c.forwarded)
+			got, err := decompressor().DecodeAll(chooser.append(nil, c.block), make([]byte, 0, len(c.block)))
+			if skips := chooser.skips(len(c.block)); err != nil || !bytes.Equal(got, c.block) || skips != c.skips {
+				t.Errorf("pressed %t, forwarded %t: skips is %t, and %d of %d bytes came back: %v", c.pressed, c.forwarded, skips, len(got), len(c.block), err)
+			}
+		})
+	}
+}

@@ -145,6 +145,9 @@ func (c *compression) pack(b *event.Batch) packed {
 	}
 	buffer, done := b.TakeCompressedPayloads(), b.Bytes()
 	if buffer == nil {
+		if c.skips(len(block)) {
+			return packed{stored: block, blockBytes: len(block)}
+		}
 		// The next node changes the runs but not the payloads, so it can store
 		// those as they come if they are a zstd frame of their own.
 		if !forwarded || done < event.LargeBlock {
