@@ -182,5 +182,16 @@ func (sub *Subscription) WaitsForClock() bool {
 	oldest, pending := sub.oldestPending()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !pending || !sub.pressed(oldest)
+	switch wal := s.settings.WAL; {
+	case !wal.Enabled && sub.reader != nil && sub.reader.stop != notDraining: // they would die with the process
+		return false
+	case !pending:
+		return true
+	case wal.Enabled && !sub.record.Required && s.store.clock.running()-oldest.Running >= wal.Retain.Std()/2:
+		return false
+	}
+	return !sub.pressed(oldest)
 }
+
+// ClockEra gives a number that changes whenever the wall clock is set.
+func (s *Stream) ClockEra() int64 { return int64(s.store.clock.known.Load().last().Noted) }

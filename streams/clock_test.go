@@ -347,6 +347,26 @@ func TestConsumersWaitForTheClock(t *testing.T) {
 		time.Sleep(30 * time.Second)
 		waits(g, false)
 	})
+	onGateway(t, "or those of a sink that is not required", func(g *gateway) {
+		g.sinks["a"], g.settings.WAL.Retain = policy.Consumer{}, policy.Duration(time.Minute)
+		g.powerOn(in1970)
+		g.take()
+		waits(g, true)
+		time.Sleep(30 * time.Second)
+		waits(g, false)
+	})
+	for name, logged := range map[string]bool{"also at a stop": true, "but not at a stop with the log off": false} {
+		onGateway(t, name, func(g *gateway) {
+			g.settings.WAL.Enabled = logged
+			g.powerOn(in1970)
+			reader := g.subs["a"].Read(anySize, policy.SendAtOnce)
+			defer reader.Close()
+			g.take()
+			waits(g, true)
+			reader.Drain()
+			waits(g, logged)
+		})
+	}
 }
 
 func TestNoStepDeletesAnything(t *testing.T) {

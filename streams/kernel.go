@@ -23,12 +23,13 @@ type kernel struct {
 
 // ThisMachine reads the kernel's clocks.
 func ThisMachine() Machine {
-	k := &kernel{start: time.Now()}
-	if id, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
-		hash := fnv.New64a()
-		_, _ = hash.Write(id)
-		k.boot = hash.Sum64()
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil { // a reboot would look like a step, and shift times that are right
+		return thisProcess()
 	}
+	hash := fnv.New64a()
+	_, _ = hash.Write(id)
+	k := &kernel{start: time.Now(), boot: hash.Sum64()}
 	k.measure()
 	return k.read
 }

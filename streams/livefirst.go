@@ -27,11 +27,12 @@ func (r *Reader) LiveFirst() *Reader {
 }
 
 // passBacklog hands the events that are no longer new to the reader behind, if
-// they are more than one range would hold.
+// they are more than one range would hold. It passes no pin: that range may be
+// stored already, and must go again while the destination remembers it.
 func (r *Reader) passBacklog() error {
 	s, record := r.sub.stream, &r.sub.record
-	available, _ := r.available()
-	if available.len() == 0 {
+	available, pinned := r.available()
+	if available.len() == 0 || pinned != nil {
 		return nil
 	}
 	defer r.walker.close()
@@ -41,8 +42,9 @@ func (r *Reader) passBacklog() error {
 	oldest, since := r.walker.spot, s.store.clock.running()-freshFor-max(0, time.Duration(r.maxAge))
 	s.mu.Lock()
 	waiting := int64(record.countPending(span{available.From, s.history.End}))
+	mayPass := len(record.Ahead) < maxGaps
 	s.mu.Unlock()
-	if oldest.Running >= since || waiting <= r.maxEvents && waiting*int64(oldest.bytes/oldest.count) <= r.maxBytes {
+	if !mayPass || oldest.Running >= since || waiting <= r.maxEvents && waiting*int64(oldest.bytes/oldest.count) <= r.maxBytes {
 		return nil
 	}
 	fresh, err := s.seek(func(f spot) bool { return f.Running >= since })
@@ -52,11 +54,11 @@ func (r *Reader) passBacklog() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range record.Pins {
-		if p.From < fresh && fresh < p.To {
-			fresh = p.To
+		if p.To > r.next {
+			fresh = min(fresh, p.From)
 		}
 	}
-	if r.stop == notDraining && fresh > r.next && len(record.Ahead) < maxGaps {
+	if r.stop == notDraining && fresh > r.next {
 		r.behind.passed = append(r.behind.passed, span{r.next, fresh})
 		r.next, r.walker.addr = fresh, unknownAddr
 		signal(r.behind.wake)

@@ -37,7 +37,10 @@ type modelSink struct {
 	size     policy.BatchSize
 	start    int
 	reader   *Reader
-	out      []*Range
+	// behind is nil unless liveFirst is set.
+	liveFirst bool
+	behind    *Reader
+	out       []*Range
 	// settled holds the offsets that the test itself has settled.
 	settled map[uint64]bool
 	// repeats is set once a crash may have taken back what was settled.
@@ -70,7 +73,7 @@ func TestEveryEventIsAccountedFor(t *testing.T) {
 			m.invariants(t)
 		})
 	})
-	for _, what := range []string{"full", "trim", "crash", "rewind", string(DropEvicted), string(DropMaxLag), string(DropRemoved), string(DropRestart)} {
+	for _, what := range []string{"full", "trim", "crash", "rewind", "backlog", string(DropEvicted), string(DropMaxLag), string(DropRemoved), string(DropRestart)} {
 		if covered[what] == 0 && !t.Failed() {
 			t.Errorf("no case met %q", what)
 		}
@@ -112,6 +115,7 @@ func (m *model) addSink(t *rapid.T) {
 			s.consumer.StartFrom, s.start = policy.Latest, m.published
 		}
 		s.size = rapid.SampledFrom([]policy.BatchSize{{Events: 1}, {Events: 17}, {Bytes: 3000}, anySize}).Draw(t, "batch_size")
+		s.liveFirst = rapid.Bool().Draw(t, "live_first")
 		logged := m.settings.WAL.Enabled
 		s.mayLose = map[DropReason]bool{
 			DropGaveUp: true, DropMaxLag: s.consumer.MaxLag != nil, DropRestart: !logged,
@@ -128,6 +132,9 @@ func (m *model) addSink(t *rapid.T) {
 func (m *model) attach(name string) {
 	s := m.readers[name]
 	s.reader, s.out = m.subs[name].Read(s.size, policy.SendAtOnce), nil
+	if s.liveFirst {
+		s.behind = s.reader.LiveFirst()
+	}
 }
 
 func (m *model) removeSink(t *rapid.T) {
@@ -167,19 +174,30 @@ func (m *model) publishOne(t *rapid.T, count, size int) {
 }
 
 // nextRange gives nil if no event waits.
-func (s *modelSink) nextRange(t *rapid.T) *Range {
+func (m *model) nextRange(t *rapid.T, s *modelSink, backlogFirst bool) *Range {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
-	r, err := s.reader.Next(ctx)
-	if !errors.Is(err, context.Canceled) {
-		check(t, err)
+	readers := []*Reader{s.behind, s.reader, s.behind}
+	if !backlogFirst {
+		readers = readers[1:]
 	}
-	return r
+	for _, reader := range readers {
+		if reader == nil {
+			continue
+		}
+		if r, err := reader.Next(ctx); !errors.Is(err, context.Canceled) {
+			if check(t, err); reader == s.behind {
+				m.covered["backlog"]++
+			}
+			return r
+		}
+	}
+	return nil
 }
 
 func (m *model) take(t *rapid.T) {
 	_, s := m.pick(t)
-	if r := s.nextRange(t); r != nil {
+	if r := m.nextRange(t, s, rapid.Bool().Draw(t, "backlog first")); r != nil {
 		if events, bytes := s.size.Limits(); int64(r.Len()) > events || r.Len() > 1 && int64(r.Bytes()) > bytes {
 			t.Fatalf("a range of %d events and %d bytes passes %+v", r.Len(), r.Bytes(), s.size)
 		}
@@ -236,7 +254,7 @@ func (m *model) drainSink(t *rapid.T, name string) {
 		var r *Range
 		if len(s.out) > 0 {
 			r, s.out = s.out[0], s.out[1:]
-		} else if r = s.nextRange(t); r == nil {
+		} else if r = m.nextRange(t, s, false); r == nil {
 			break
 		}
 		m.finish(t, s, r, 0)

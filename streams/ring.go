@@ -98,6 +98,10 @@ func (s *Stream) ringClaims() (wanted, held uint64) {
 		// One that has lost its live copy reads the log until it has caught up.
 		case logged && sub.reader.next < start && (!waitedFor || mode != policy.BufferBlock):
 			continue
+		// So does one that has passed over a backlog, but for its new events.
+		case logged && sub.reader.behind != nil && sub.record.Cursor < start && (!waitedFor || mode != policy.BufferBlock):
+			wanted = min(wanted, sub.record.nextPending(span{start, s.history.End}).From)
+			continue
 		case waitedFor:
 			held = min(held, sub.record.Cursor)
 		}

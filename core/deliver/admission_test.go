@@ -96,3 +96,30 @@ func TestNewEventsDoNotKeepAHungSendAlive(t *testing.T) {
 		}
 	})
 }
+
+func TestAPauseEndsWithItsCause(t *testing.T) {
+	for name, mend := range map[string]func(*bench, func(policy.Uplink)){
+		"the interface returns": func(b *bench, configure func(policy.Uplink)) {
+			for _, name := range []string{"outfall-none", ""} {
+				b.options.Settings.Interface = name
+				configure(policy.Uplink{})
+				time.Sleep(time.Second)
+			}
+		},
+		"the clock is set": func(b *bench, _ func(policy.Uplink)) { b.clockStep.Store(int64(time.Hour)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(b *bench) {
+				b.options.Settings.Retry.InitialBackoff, b.options.Settings.Retry.MaxBackoff = policy.Duration(time.Hour), policy.Duration(time.Hour)
+				configure := b.onLink()
+				b.publish(10, 10)
+				b.start(always(errDown))
+				time.Sleep(time.Second)
+				b.answers(nil)
+				mend(b, configure)
+				time.Sleep(2 * time.Second)
+				b.expectAllBut()
+			})
+		})
+	}
+}

@@ -69,8 +69,9 @@ type Consumer struct {
 	ceiling atomic.Int64
 	// sent counts the sends that worked.
 	sent atomic.Uint64
-	// stride is nil unless new events go first.
+	// Where new events go first a pinned sink has a leash, and any other a stride.
 	stride *stride
+	leash  *leash
 	// done is closed when the subscription's lanes have ended.
 	done chan struct{}
 	// replaying holds a token while dead letters are replayed.
@@ -101,7 +102,9 @@ func Start(o Options) *Consumer {
 	if o.Settings.CatchUp == policy.LiveFirst {
 		// The backlog leaves a place among the sends for new events.
 		lanes = append(lanes, &lane{Consumer: c, reader: c.main.reader.LiveFirst(), window: max(1, c.main.window-1)})
-		if !o.Traits.Pinned { // whose ranges become files or parts, and must not be small
+		if o.Traits.Pinned { // its ranges become files or parts, and must not be small
+			c.leash = &leash{tied: map[*job]uint64{}}
+		} else {
 			c.stride = newStride(time.Duration(o.Settings.MaxBufferAge))
 		}
 	}
@@ -251,6 +254,11 @@ func (l *lane) run(ctx context.Context) {
 
 // next gives nil when the lane is drained or stopped.
 func (l *lane) next(ctx context.Context) *streams.Range {
+	for l.leash.holds(l) {
+		if !pause(ctx, linkPause) {
+			return nil
+		}
+	}
 	l.reader.Limit(min(l.ceiling.Load(), l.stride.limit()))
 	for {
 		r, err := l.reader.Next(ctx)

@@ -47,6 +47,8 @@ type bench struct {
 	*Consumer
 	published   int
 	cursorsFail atomic.Bool
+	// clockStep is by how much the wall clock has been set.
+	clockStep atomic.Int64
 
 	mu            sync.Mutex
 	answer        func(send) error
@@ -116,7 +118,11 @@ func run(t *testing.T, test func(*bench)) {
 
 func (b *bench) open() {
 	var err error
-	b.store, err = streams.Open(b.dir, streams.Options{Log: b.options.Log, Faults: func(op, _ string) error {
+	booted := time.Now()
+	clock := func() streams.Clocks {
+		return streams.Clocks{Wall: time.Now().UnixNano() + b.clockStep.Load(), Boot: uint64(booted.UnixNano()), Uptime: time.Since(booted)}
+	}
+	b.store, err = streams.Open(b.dir, streams.Options{Log: b.options.Log, Clock: clock, Faults: func(op, _ string) error {
 		if op == "commit" && b.cursorsFail.Load() {
 			return errors.New("the disk fails")
 		}

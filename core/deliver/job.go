@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"math/rand/v2"
 	"net"
 	"slices"
 
@@ -27,6 +26,10 @@ type job struct {
 	splitsLeft int
 	// waitsFor is why the uplink holds the job back, if it does.
 	waitsFor string
+	// rest is the pause that is due before the next attempt.
+	rest backoff
+	// unflushed is set once it has set a piece aside.
+	unflushed bool
 }
 
 type piece struct {
@@ -42,7 +45,10 @@ type piece struct {
 func (l *lane) deliver(ctx context.Context, r *streams.Range) {
 	// Also an earlier reader's pin is stored anew, since its write may have failed.
 	j := job{lane: l, pieces: []piece{{Range: r, uncertain: r.Repinned}}, splitsLeft: policy.IsolationSplits(r.Len())}
-	setAsideBefore := l.setAside.Load()
+	if l == l.main { // new events are few, and the backlog's sends many
+		l.leash.tie(&j)
+	}
+	defer l.leash.untie(&j)
 	for len(j.pieces) > 0 && take(ctx, l.sending) {
 		refused, failure := j.sendPieces(ctx)
 		// Without the token, so that a replay can make room for these.
@@ -50,9 +56,10 @@ func (l *lane) deliver(ctx context.Context, r *streams.Range) {
 		if refused != nil {
 			j.setAsidePiece(ctx, refused, failure)
 		}
+		j.backOff(ctx)
 	}
 	j.showWait(uplink.Verdict{})
-	if l.setAside.Load() != setAsideBefore {
+	if j.unflushed {
 		_ = l.Subscription.Flush() // a crash before this only repeats the dead letters
 	}
 }
@@ -60,34 +67,45 @@ func (l *lane) deliver(ctx context.Context, r *streams.Range) {
 // sendPieces goes on until no piece is left, ctx ends, one has to be set aside, or it gives way.
 func (j *job) sendPieces(ctx context.Context) (refused *streams.Range, failure *policy.Failure) {
 	for len(j.pieces) > 0 && ctx.Err() == nil {
-		p := &j.pieces[len(j.pieces)-1]
-		if parts, whole := p.Pending(); !whole {
-			j.replace(parts, false)
-			continue
-		}
-		pass, admitted := j.admit(ctx, p)
-		if !admitted {
-			continue
-		}
-		if j.Traits.Pinned && !p.pinned {
-			pass.Unused()
-			p.pinned = j.stored(ctx, p.PinAs(p.Range))
-			continue
-		}
-		held, err := j.sendAdmitted(ctx, p, pass)
-		if err == nil {
-			j.failures = 0
-			j.replace(nil, false)
-		} else if failure = policy.Classify(err); !held && !errors.Is(err, streams.ErrGap) && j.alive.Err() == nil {
-			if refused = j.react(ctx, p, failure); refused != nil {
-				return refused, failure
-			}
-		}
-		if j.Settings.CatchUp == policy.LiveFirst { // the other lane has its turn
+		// The other lane has its turn after each step, and during a pause.
+		if refused, failure = j.step(ctx); refused != nil || j.Settings.CatchUp == policy.LiveFirst {
 			break
 		}
+		j.backOff(ctx)
 	}
-	return nil, nil
+	return refused, failure
+}
+
+// step makes at most one attempt with the top piece.
+func (j *job) step(ctx context.Context) (refused *streams.Range, failure *policy.Failure) {
+	p := &j.pieces[len(j.pieces)-1]
+	if parts, whole := p.Pending(); !whole {
+		j.replace(parts, false)
+		return nil, nil
+	}
+	pass, admitted := j.admit(ctx, p)
+	if !admitted {
+		return nil, nil
+	}
+	if j.Traits.Pinned && !p.pinned {
+		pass.Unused()
+		p.pinned = j.stored(ctx, p.PinAs(p.Range))
+		return nil, nil
+	}
+	era := j.Subscription.Stream().ClockEra()
+	held, err := j.sendAdmitted(ctx, p, pass)
+	if err == nil {
+		j.failures = 0
+		j.replace(nil, false)
+		return nil, nil
+	}
+	if failure = policy.Classify(err); !held && !errors.Is(err, streams.ErrGap) && j.alive.Err() == nil {
+		refused, j.rest.era = j.react(ctx, p, failure), era
+	}
+	if p.uncertain {
+		j.leash.tie(j)
+	}
+	return refused, failure
 }
 
 // react carries out the policy's decision on a failed send. It gives the
@@ -136,13 +154,12 @@ func (j *job) react(ctx context.Context, p *piece, failure *policy.Failure) *str
 		j.replace(p.Halves(), false)
 		fallthrough
 	case policy.TryAgain:
-		wait := j.Settings.Retry.Backoff(failure, j.failures, rand.Float64()) //nolint:gosec // jitter
+		j.planBackoff(failure)
 		if failure.Class == policy.Blocked {
 			j.Log.Error("the sink is blocked until someone fixes this; its events are kept", "error", failure)
 		} else {
 			j.Log.Warn("a send failed and will be tried again", "error", failure, "failures", j.failures)
 		}
-		pause(ctx, wait)
 	}
 	return nil
 }
@@ -194,6 +211,7 @@ func (j *job) setAsidePiece(ctx context.Context, r *streams.Range, failure *poli
 			j.Log.Error("the destination refuses events; they are kept as dead letters", "events", r.Len(), "error", failure)
 			r.SetAside()
 			j.setAside.Add(uint64(r.Len()))
+			j.unflushed = true
 			j.Meter.Reset()
 			return
 		}

@@ -117,3 +117,79 @@ func TestLiveFirstKeepsOrderWithoutABacklog(t *testing.T) {
 		b.expectAllBut()
 	})
 }
+
+func TestABacklogThatFailsHoldsUpNoNewEvent(t *testing.T) {
+	run(t, func(b *bench) {
+		b.options.Settings.CatchUp = policy.LiveFirst
+		b.backlog(100)
+		b.start(refusing(errDown, 0))
+		time.Sleep(5 * time.Minute)
+		before := len(b.sends)
+		for range 200 {
+			b.publish(1, 10)
+			if time.Sleep(time.Second); !slices.Contains(b.taken, b.published-1) {
+				b.Fatalf("event %d waits", b.published-1)
+			}
+		}
+		if retries := len(b.sends) - before - 200; retries > 100 {
+			b.Errorf("new events brought on %d retries of the backlog", retries)
+		}
+	})
+}
+
+func TestOneSendThatWorksEndsTheOutageForAll(t *testing.T) {
+	for _, catchUp := range []policy.CatchUp{policy.InOrder, policy.LiveFirst} {
+		run(t, func(b *bench) {
+			b.options.Settings.CatchUp, b.options.Settings.MaxInFlight = catchUp, 4
+			b.start(always(errDown))
+			b.backlog(6000)
+			failed := len(b.sends)
+			b.answers(nil)
+			time.Sleep(time.Minute)
+			slices.Sort(b.taken)
+			b.expectAllBut()
+			if took := b.sends[len(b.sends)-1].at.Sub(b.sends[failed].at); took > time.Second {
+				b.Errorf("%s: the last send came %s after the first that worked", catchUp, took)
+			}
+		})
+	}
+}
+
+// A destination remembers only its last batches.
+func TestTheBacklogDoesNotRunFarAheadOfARangeInDoubt(t *testing.T) {
+	for name, lost := range map[string]func(send) error{"failed": always(errDown), "hung": hang} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(b *bench) {
+				s := &b.options.Settings
+				s.CatchUp, s.MaxInFlight, s.BatchSize, b.options.Traits.Pinned = policy.LiveFirst, 2, policy.BatchSize{Events: 2}, true
+				b.backlog(100)
+				b.publish(1, 10)
+				b.start(func(s send) error {
+					if s.numbers[0] == 100 {
+						return lost(s)
+					}
+					time.Sleep(100 * time.Millisecond)
+					return nil
+				})
+				time.Sleep(time.Minute)
+				if sends := len(b.taken) / 2; sends == 0 || sends > leashSends+4 {
+					b.Fatalf("%d sends went past it", sends)
+				}
+				b.shut()
+				b.open()
+				before := len(b.sends)
+				time.Sleep(time.Minute)
+				b.start(func(send) error {
+					time.Sleep(100 * time.Millisecond)
+					return nil
+				})
+				time.Sleep(time.Minute)
+				if at := slices.IndexFunc(b.sends[before:], func(s send) bool { return s.numbers[0] == 100 }); at > 4 {
+					b.Errorf("after a restart %d sends went before it", at)
+				}
+				slices.Sort(b.taken)
+				b.expectAllBut()
+			})
+		})
+	}
+}
