@@ -105,7 +105,7 @@ func (s *site) configure() {
 			{set: {edit: '%d'}}, {route: {clean: 'true'}},
 			{window: {size: 2s, grace: 1s, idle_close: 10s, key: [origin], fields: [n], aggregates: [count]}}]`, s.started.UnixMilli()-firstSeq, vary("tidy", 0))},
 		Sinks: []string{
-			sink("kafka", "kafka", "raw", "brokers: %q, topic: %s", s.kafka.Address, kafkaTopic),
+			sink("kafka", "kafka", "raw", "brokers: %q, topic: %s, timestamp: event", s.kafka.Address, kafkaTopic),
 			sink("bucket", "object_store", "raw", "prefix: bucket, max_buffer_age: 5s, %s", store),
 			sink("lake", "parquet", "clean", "dir: lake, max_buffer_age: 5s"),
 			sink("spool", "parquet", "clean", "dir: %q, max_buffer_age: 5s", s.spool()),
