@@ -91,6 +91,7 @@ linters:
           files: ["${base-path}/core/admin/**", "${base-path}/core/metrics/**", "!$test"]
           deny: *upward
           allow:
+            - github.com/outfall/outfall/connectors/codec/field
             - github.com/outfall/outfall/core/console
             - github.com/outfall/outfall/core/metrics
             - github.com/outfall/outfall/core/status

@@ -1,14 +1,14 @@
 package main
 
 import (
-	"encoding/json"
+	"bytes"
+	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/outfall/outfall/connectors/codec/field"
 	"github.com/outfall/outfall/core/admin"
 )
 
@@ -73,33 +73,46 @@ func listDead(c sinkCall) error {
 	}
 	defer func() { _ = lines.Close() }()
 	if c.asJSON {
-		return printEvents(c.Command, lines, appendPrintable)
+		return printEvents(c.Command, lines, appendShown)
 	}
-	decoder := json.NewDecoder(lines)
-	for count := uint64(0); ; count++ {
-		var letter admin.Event
-		if err := decoder.Decode(&letter); errors.Is(err, io.EOF) {
-			_, err = fmt.Fprintln(c.OutOrStdout(), counted(count, "dead letter"))
-			return err
-		} else if err != nil {
-			return err
-		}
-		_, err := fmt.Fprintf(c.OutOrStdout(), "%s  %s  %s: %s\n    %s\n", letter.ID, letter.SetAside.Format(time.RFC3339),
-			letter.Class, oneLine(letter.Reason, 200), oneLine(payloadText(&letter), 200))
-		if err != nil {
-			return err
-		}
+	var count uint64
+	err = printEvents(c.Command, lines, func(dst, line []byte) []byte {
+		count++
+		return appendLetterText(dst, line)
+	})
+	if err == nil {
+		_, err = fmt.Fprintln(c.OutOrStdout(), counted(count, "dead letter"))
 	}
+	return err
 }
 
-func payloadText(e *admin.Event) string {
-	switch {
-	case e.JSON != nil:
-		return string(e.JSON)
-	case e.Text != nil:
-		return *e.Text
+// appendLetterText turns the JSON of a dead letter into a line that says what
+// became of it, and one with the start of its payload.
+func appendLetterText(dst, line []byte) []byte {
+	const width = 200
+	var id, setAside, class, reason, payload []byte
+	for key, value := range field.Of(line).Members() {
+		switch string(key) {
+		case "id":
+			id = value.Text(nil)
+		case "set_aside":
+			setAside, _ = splitTime(value)
+		case "class":
+			class = value.Text(nil)
+		case "reason":
+			reason = value.Text(nil)
+		case "payload":
+			payload = value.Raw()
+		case "text":
+			payload = value.Text(nil)
+		case "payload_base64":
+			size := base64.RawStdEncoding.DecodedLen(len(bytes.TrimRight(value.Text(nil), "=")))
+			payload = []byte("(" + counted(uint64(size), "byte") + ")")
+		}
 	}
-	return "(" + counted(uint64(len(e.Binary)), "byte") + ")"
+	dst = append(append(append(append(dst, id...), "  "...), setAside...), "Z  "...)
+	dst = appendOneLine(append(append(dst, class...), ": "...), reason, width)
+	return appendOneLine(append(dst, "\n    "...), payload, width)
 }
 
 func replayDead(c sinkCall) error {

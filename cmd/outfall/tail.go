@@ -2,15 +2,15 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/tidwall/gjson"
 
+	"github.com/outfall/outfall/connectors/codec/field"
 	"github.com/outfall/outfall/core/admin"
 )
 
@@ -44,7 +44,7 @@ func (a *app) tailCommand() *cobra.Command {
 			}
 			defer func() { _ = lines.Close() }()
 			if asJSON {
-				return printEvents(cmd, lines, appendPrintable)
+				return printEvents(cmd, lines, appendShown)
 			}
 			return printEvents(cmd, lines, appendEventText)
 		},
@@ -60,11 +60,20 @@ func (a *app) tailCommand() *cobra.Command {
 }
 
 // printEvents prints each of the node's lines as format appends it.
-func printEvents(cmd *cobra.Command, lines io.Reader, format func(dst []byte, line string) []byte) error {
+func printEvents(cmd *cobra.Command, lines io.Reader, format func(dst, line []byte) []byte) error {
 	const bufferBytes = 64 << 10
 	in, out := bufio.NewReaderSize(lines, bufferBytes), bufio.NewWriterSize(cmd.OutOrStdout(), bufferBytes)
+	var long, shown []byte
 	for {
-		line, err := in.ReadString('\n')
+		line, err := in.ReadSlice('\n')
+		for long = long[:0]; errors.Is(err, bufio.ErrBufferFull); {
+			long = append(long, line...)
+			line, err = in.ReadSlice('\n')
+		}
+		if len(long) > 0 {
+			long = append(long, line...)
+			line = long
+		}
 		if errors.Is(err, io.EOF) {
 			return out.Flush()
 		} else if err != nil {
@@ -73,8 +82,11 @@ func printEvents(cmd *cobra.Command, lines io.Reader, format func(dst []byte, li
 		if events, ok := admin.Skipped(line); ok {
 			err = out.Flush()
 			cmd.PrintErrf("skipped %s that the stream no longer has\n", counted(events, "event"))
-		} else if _, err = out.Write(append(format(out.AvailableBuffer(), line[:len(line)-1]), '\n')); err == nil && in.Buffered() == 0 {
-			err = out.Flush()
+		} else {
+			shown = append(format(shown[:0], line[:len(line)-1]), '\n')
+			if _, err = out.Write(shown); err == nil && in.Buffered() == 0 {
+				err = out.Flush()
+			}
 		}
 		if err != nil {
 			return err
@@ -83,25 +95,35 @@ func printEvents(cmd *cobra.Command, lines io.Reader, format func(dst []byte, li
 }
 
 // appendEventText turns the JSON of an admin.Event into its fields, with spaces between.
-func appendEventText(dst []byte, line string) []byte {
-	for key, value := range gjson.Parse(line).ForEach {
-		switch key.Str {
+func appendEventText(dst, line []byte) []byte {
+	for key, value := range field.Of(line).Members() {
+		switch string(key) {
 		case "id":
-			_, offset, _ := strings.Cut(value.Str, "-")
+			_, offset, _ := bytes.Cut(value.Text(nil), []byte("-"))
 			dst = append(dst, offset...)
 		case "time":
-			dst = value.Time().AppendFormat(append(dst, ' '), "2006-01-02T15:04:05.000Z07:00")
+			seconds, fraction := splitTime(value)
+			fraction = fraction[:min(3, len(fraction))]
+			dst = append(append(append(append(dst, ' '), seconds...), '.'), fraction...)
+			dst = append(dst, "000Z"[len(fraction):]...)
 		case "attributes":
-			for name, value := range value.ForEach {
-				dst = appendPrintable(append(dst, ' '), name.Str+"="+strconv.Quote(value.Str))
+			for name, value := range value.Members() {
+				dst = append(appendShown(append(dst, ' '), name), '=')
+				dst = strconv.AppendQuote(dst, string(value.Text(nil)))
 			}
 		case "payload":
-			dst = appendPrintable(append(dst, ' '), value.Raw)
+			dst = appendShown(append(dst, ' '), value.Raw())
 		case "payload_base64":
-			dst = append(append(dst, " base64:"...), value.Str...)
+			dst = value.AppendText(append(dst, " base64:"...))
 		default:
-			dst = appendPrintable(append(dst, ' '), value.Str)
+			dst = appendShown(append(dst, ' '), value.Text(nil))
 		}
 	}
 	return dst
+}
+
+// splitTime takes one of the node's times apart, which are in UTC.
+func splitTime(v field.Value) (seconds, fraction []byte) {
+	seconds, fraction, _ = bytes.Cut(bytes.TrimSuffix(v.Text(nil), []byte("Z")), []byte("."))
+	return seconds, fraction
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
@@ -15,6 +16,37 @@ const (
 	clearScreen = "\x1b[H\x1b[2J"
 	clearLine   = "\r\x1b[K"
 )
+
+// plain reports whether text is all printable ASCII, as most events are.
+func plain(text []byte) bool {
+	const ones, highBits = 0x0101010101010101, 0x8080808080808080
+	// A byte below the space gets its high bit from the subtraction, and one above ~ has it or gets it from the sum.
+	var marks uint64
+	for ; len(text) >= 8; text = text[8:] {
+		w := binary.LittleEndian.Uint64(text)
+		marks |= (w - ones*' ') | (w + ones) | w
+	}
+	for _, c := range text {
+		marks |= uint64((c - ' ') | (c + 1) | c)
+	}
+	return marks&highBits == 0
+}
+
+// appendShown is appendPrintable for a flood of events.
+func appendShown(dst, text []byte) []byte {
+	if plain(text) {
+		return append(dst, text...)
+	}
+	return appendPrintable(dst, string(text))
+}
+
+// appendOneLine is oneLine for the same.
+func appendOneLine(dst, text []byte, width int) []byte {
+	if len(text) <= width && plain(text) {
+		return append(dst, text...)
+	}
+	return append(dst, oneLine(string(text), width)...)
+}
 
 // terminalSize is not ok if w is no terminal. A serial line does not know its size.
 func terminalSize(w io.Writer) (width, height int, ok bool) {

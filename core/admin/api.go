@@ -104,7 +104,7 @@ func deadHandler(node Node) http.HandlerFunc {
 			return
 		}
 		w.Header().Set("Content-Type", linesType)
-		buffered := bufio.NewWriter(w)
+		buffered := bufio.NewWriterSize(w, tailBufferBytes)
 		lines := NewEventWriter(buffered)
 		if letters.Each(lines.WriteLetter) != nil || buffered.Flush() != nil {
 			panic(http.ErrAbortHandler) // so that the client does not take a part for the whole

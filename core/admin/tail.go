@@ -20,7 +20,7 @@ const (
 	// maxTails bounds the memory of those who watch: each holds a decoded frame.
 	maxTails        = 8
 	tailRangeBytes  = policy.MiB
-	tailBufferBytes = 32 << 10
+	tailBufferBytes = 64 << 10
 	skippedPrefix   = `{"skipped":`
 )
 
@@ -37,10 +37,10 @@ type Tail struct {
 
 // Skipped reads the line that stands for events which left the stream before
 // they could be shown. It is not ok for any other line.
-func Skipped(line string) (events uint64, ok bool) {
-	rest, ok := strings.CutPrefix(line, skippedPrefix)
-	if ok {
-		events, _ = strconv.ParseUint(strings.TrimRight(rest, "}\n"), 10, 64)
+func Skipped[T string | []byte](line T) (events uint64, ok bool) {
+	n := len(skippedPrefix)
+	if ok = len(line) >= n && string(line[:n]) == skippedPrefix; ok {
+		events, _ = strconv.ParseUint(strings.TrimRight(string(line[n:]), "}\n"), 10, 64)
 	}
 	return events, ok
 }
@@ -74,7 +74,7 @@ type tailer struct {
 	// next is the offset that is due, and left how many events may follow.
 	next, left uint64
 	out        *bufio.Writer
-	lines      EventWriter
+	lines      *EventWriter
 }
 
 // errEnough ends a walk that has shown its count.
