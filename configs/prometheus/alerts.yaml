@@ -76,3 +76,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} refused its file, and might not start again with it."
+
+      - alert: OutfallClockWrong
+        expr: outfall_clock_state{state="wrong"} == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The clock of {{ $labels.instance }} is plainly wrong."
+
+      - alert: OutfallRevisionNotRunning
+        expr: outfall_revision_held_parts > 0 or outfall_fleet_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not run all that was deployed to it."

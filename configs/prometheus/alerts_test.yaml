@@ -123,3 +123,30 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: gw }
             exp_annotations: { summary: "gw refused its file, and might not start again with it." }
+
+  - name: a clock that is set soon after a boot is not reported
+    interval: 1m
+    input_series:
+      - { series: 'outfall_clock_state{instance="gw", state="wrong"}', values: "1x3 0 1x20" }
+    alert_rule_test:
+      - { alertname: OutfallClockWrong, eval_time: 14m }
+      - alertname: OutfallClockWrong
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: gw, state: wrong }
+            exp_annotations: { summary: "The clock of gw is plainly wrong." }
+
+  - name: held parts and a fleet's failed revision are reported alike
+    interval: 1m
+    input_series:
+      - { series: 'outfall_revision_held_parts{instance="a"}', values: "0 2x10" }
+      - { series: 'outfall_fleet_failed{instance="b"}', values: "0 1x10" }
+    alert_rule_test:
+      - { alertname: OutfallRevisionNotRunning, eval_time: 5m }
+      - alertname: OutfallRevisionNotRunning
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: "a does not run all that was deployed to it." }
+          - exp_labels: { severity: warning, instance: b }
+            exp_annotations: { summary: "b does not run all that was deployed to it." }

@@ -25,9 +25,7 @@ var All = []Metric{
 	node("last_reload_successful", Gauge, "0 if the last reload failed, so the node does not run what its file says.",
 		func(n *status.Node, s sampler) { s.flag(n.Reloads.Error == nil) }),
 	node("revision_held_parts", Gauge, "Definitions of the deployed revision that no longer validate, and so do not run.", func(n *status.Node, s sampler) {
-		if n.Revision != nil {
-			s.value(float64(len(n.Revision.Held)))
-		}
+		s.value(float64(len(cmp.Or(n.Revision, new(status.Revision)).Held)))
 	}),
 	node("cursors_lost", Gauge, "1 if the cursor file was lost or damaged at the start, so sinks replayed their streams.",
 		func(n *status.Node, s sampler) { s.flag(n.RepeatsPossible != "") }),

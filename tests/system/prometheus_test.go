@@ -96,8 +96,10 @@ func troubledNode(t *testing.T) (node *rig.Node, stir func()) {
 			rig.HTTPSource("small", small) + ", stream: small",
 			rig.HTTPSource("port-taken", strings.Trim(strings.TrimPrefix(p.Cloud.URL, "http:"), "/")),
 		},
+		Tasks: []string{"id: thin, sink_streams: [thinned], steps: [{filter: seq % 2 == 0}]"},
 		Sinks: []string{
 			p.CloudSink(),
+			rig.FileSink("thinned", "thinned.jsonl") + ", stream: thinned",
 			rig.PushSink("blocked", answering(http.StatusUnauthorized), rig.Eager),
 			rig.PushSink("refused", answering(http.StatusBadRequest), rig.Eager),
 			rig.PushSink("gives-up", answering(http.StatusInternalServerError), rig.Eager, "delivery: {mode: best_effort}"),
@@ -154,9 +156,12 @@ func TestPrometheusAnswersEveryQuery(t *testing.T) {
 
 	queries := dashboardQueries(t, node.Admin)
 	for _, a := range alerts(t) {
-		if a.Name == "OutfallSinkBehind" { // It takes an hour.
+		switch a.Name {
+		case "OutfallSinkBehind": // It takes an hour.
 			queries = append(queries, strings.ReplaceAll(a.Expr, "> 3600", "> 1"))
-		} else {
+		case "OutfallClockWrong", "OutfallRevisionNotRunning": // This node has neither trouble.
+			queries = append(queries, strings.NewReplacer("> 0", "== 0", "== 1", "== 0").Replace(a.Expr))
+		default:
 			queries = append(queries, a.Expr, fmt.Sprintf("ALERTS{alertname=%q}", a.Name))
 		}
 	}
