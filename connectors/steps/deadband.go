@@ -125,7 +125,8 @@ func (d *deadband) Save(write func([]byte)) {
 }
 
 func (d *deadband) Restore(stored []byte) error {
-	return d.restore(stored, func(from *event.Reader, r *reported) {
+	return d.restore(stored, func(from *event.Reader, e *entry[reported]) {
+		r := &e.state
 		*r = reported{from.Varint(), event.Arrival(from.Varint()), make([]watched, len(d.Fields))}
 		for i := range r.values {
 			v := &r.values[i]

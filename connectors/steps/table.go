@@ -4,218 +4,253 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
-	"slices"
-	"strconv"
-	"unsafe"
+	"hash/maphash"
 
 	"github.com/outfall/outfall/connectors"
-	"github.com/outfall/outfall/connectors/codec/field"
-	"github.com/outfall/outfall/connectors/internal/record"
 	"github.com/outfall/outfall/streams/event"
 )
 
-// Keyed holds the keys of every step that remembers something for each of many keys.
-type Keyed struct {
-	Key     []field.Path `key:"key" doc:"The fields that tell one device or signal from another; _topic and _attr.NAME may be among them. The default is _topic."`
-	MaxKeys int          `key:"max_keys" min:"1" max:"10000000" doc:"The most keys that the step remembers."`
-}
+// place is where a table keeps an entry, counted from 1.
+type place uint32
 
-// SetDefaults fills in the limit.
-func (k *Keyed) SetDefaults() { k.MaxKeys = 200_000 }
+// queue names one of a table's two orders. Only window uses the second.
+type queue uint8
 
-func (k *Keyed) paths() []field.Path {
-	if k.Key == nil {
-		return []field.Path{field.NewPath(record.Topic)}
-	}
-	return k.Key
-}
-
-// keyReader reads an event's key and some more fields, in one pass.
-type keyReader struct {
-	reader     *record.Reader
-	parts      int
-	key, value []byte
-}
-
-func newKeyReader(key, more []field.Path) keyReader {
-	return keyReader{reader: record.NewReader(slices.Concat(key, more)...), parts: len(key)}
-}
-
-// read gives the key as one JSON value after another, each after its length.
-func (k *keyReader) read(e *event.Event) (key []byte, more []field.Value) {
-	found := k.reader.Read(e)
-	k.key = k.key[:0]
-	for _, v := range found[:k.parts] {
-		k.key = event.AppendField(k.key, canonical(v, &k.value))
-	}
-	return k.key, found[k.parts:]
-}
-
-// keyless reports whether each part of the key last read is missing or null.
-func (k *keyReader) keyless() bool { return bytes.Count(k.key, nullPart) == k.parts }
-
-var (
-	null     = []byte("null")
-	nullPart = []byte("\x04null")
+const (
+	active queue = iota
+	quiet
 )
 
-// canonical spells the same value in the same way, as JSON.
-func canonical(v field.Value, scratch *[]byte) []byte {
-	raw := v.Raw()
-	switch v.Type() {
-	case field.Missing:
-		return null
-	case field.String:
-		if bytes.IndexByte(raw, '\\') >= 0 {
-			*scratch = field.AppendString((*scratch)[:0], v.Text(nil))
-			return *scratch
-		}
-	case field.Number:
-		if whole, err := v.Int64(); err == nil && !v.Integer() {
-			*scratch = strconv.AppendInt((*scratch)[:0], whole, 10)
-			return *scratch
-		}
-	default:
-	}
-	return raw
-}
-
-// shorten bounds the memory of something that is only compared. It may overwrite its argument.
-func shorten(key []byte) []byte {
-	if len(key) < sha256.Size {
-		return key
-	}
-	sum := sha256.Sum256(key)
-	return append(key[:0], sum[:]...)
-}
-
-// entry is a step's state for one key.
+// entry is a step's state for one key. It never moves, and it holds no pointer
+// unless the state does, so the collector has nothing to follow.
 type entry[T any] struct {
-	// room holds a short key, so that finding the entry also brings it into the cache.
-	room [24]byte
-	key  string
-	// seen is when the entry was last put at the end of its table.
-	seen         event.Arrival
-	older, newer *entry[T]
-	state        T
+	// room holds the key, unless that is long.
+	room             [sha256.Size]byte
+	keyBytes         uint8
+	queue            queue
+	at, older, newer place
+	// seen is when the entry was last put at the end of its queue.
+	seen  event.Arrival
+	state T
 }
 
-func newEntry[T any](key []byte) *entry[T] {
-	e := new(entry[T])
-	if len(key) > len(e.room) {
-		e.key = string(key)
-	} else {
-		e.key = unsafe.String(&e.room[0], copy(e.room[:], key)) // room never changes again
-	}
-	return e
+const (
+	longKey      = sha256.Size + 1
+	blockEntries = 128
+)
+
+// slot is one cell of a table's index. With the hash at hand, neither a search
+// nor a removal has to fetch other entries from memory.
+type slot struct {
+	hash uint32
+	at   place
 }
 
 // table holds entries in the order in which they were last seen. The zero table is empty.
+//
+// A Go map of pointers took most of such a step's time, in the collector and in cache misses.
 type table[T any] struct {
-	entries        map[string]*entry[T]
-	oldest, newest *entry[T]
+	blocks [][]entry[T]
+	// long has the keys that do not fit their entries, by place.
+	long [][]byte
+	// used is the highest place given out. Those given back are chained from free, by newer.
+	used, free place
+	// index is searched by linear probing. Its length is a power of two.
+	index  []slot
+	seed   maphash.Seed
+	queues [2]struct {
+		oldest, newest place
+		entries        int
+	}
 }
 
 // Keys is the number of entries.
-func (t *table[T]) Keys() int { return len(t.entries) }
+func (t *table[T]) Keys() int { return t.count(active) + t.count(quiet) }
 
-func (t *table[T]) find(key []byte) *entry[T] { return t.entries[string(key)] }
+func (t *table[T]) count(q queue) int { return t.queues[q].entries }
 
-// add puts an entry that the table does not have at its end.
-func (t *table[T]) add(e *entry[T], now event.Arrival) *entry[T] {
-	if t.entries == nil {
-		t.entries = map[string]*entry[T]{}
+func (t *table[T]) oldest(q queue) *entry[T] { return t.entry(t.queues[q].oldest) }
+
+func (t *table[T]) entry(at place) *entry[T] {
+	if at == 0 {
+		return nil
 	}
-	t.entries[e.key] = e
+	return &t.blocks[(at-1)/blockEntries][(at-1)%blockEntries]
+}
+
+func (t *table[T]) keyOf(e *entry[T]) []byte {
+	if e.keyBytes == longKey {
+		return t.long[e.at]
+	}
+	return e.room[:e.keyBytes]
+}
+
+func (t *table[T]) hash(key []byte) uint32 { return uint32(maphash.Bytes(t.seed, key)) }
+
+func (t *table[T]) find(key []byte) *entry[T] {
+	if t.index == nil {
+		return nil
+	}
+	hash, mask := t.hash(key), uint32(len(t.index)-1)
+	for i := hash & mask; t.index[i].at != 0; i = (i + 1) & mask {
+		if t.index[i].hash != hash {
+			continue
+		}
+		if e := t.entry(t.index[i].at); bytes.Equal(t.keyOf(e), key) {
+			return e
+		}
+	}
+	return nil
+}
+
+// add puts a key that the table does not have at the end of the active queue.
+func (t *table[T]) add(key []byte, now event.Arrival) *entry[T] {
+	if 4*t.Keys() >= 3*len(t.index) {
+		t.growIndex()
+	}
+	e := t.vacancy()
+	if len(key) < longKey {
+		e.keyBytes = uint8(copy(e.room[:], key))
+	} else {
+		t.long = append(t.long, make([][]byte, int(t.used)+1-len(t.long))...)
+		e.keyBytes, t.long[e.at] = longKey, bytes.Clone(key)
+	}
+	t.insert(slot{t.hash(key), e.at})
 	t.link(e, now)
 	return e
+}
+
+func (t *table[T]) vacancy() *entry[T] {
+	if e := t.entry(t.free); e != nil {
+		t.free = e.newer
+		return e
+	}
+	if t.used%blockEntries == 0 {
+		t.blocks = append(t.blocks, make([]entry[T], blockEntries))
+	}
+	t.used++
+	e := t.entry(t.used)
+	e.at = t.used
+	return e
+}
+
+func (t *table[T]) growIndex() {
+	old := t.index
+	if t.index = make([]slot, max(16, 2*len(old))); old == nil {
+		t.seed = maphash.MakeSeed()
+	}
+	for _, s := range old {
+		if s.at != 0 {
+			t.insert(s)
+		}
+	}
+}
+
+func (t *table[T]) insert(s slot) {
+	mask := uint32(len(t.index) - 1)
+	i := s.hash & mask
+	for t.index[i].at != 0 {
+		i = (i + 1) & mask
+	}
+	t.index[i] = s
 }
 
 // addInPlaceOfOldest adds a new key, for a step that loses nothing by forgetting another.
 func (t *table[T]) addInPlaceOfOldest(key []byte, now event.Arrival, limit int, out connectors.StepOutput) *entry[T] {
 	if t.Keys() >= limit {
-		t.remove(t.oldest)
+		t.remove(t.oldest(active))
 		out.AtLimit()
 	}
-	return t.add(newEntry[T](key), now)
+	return t.add(key, now)
 }
 
-// touch moves an entry to the end.
+// touch moves an entry to the end of its queue.
 func (t *table[T]) touch(e *entry[T], now event.Arrival) {
-	if e.seen = now; e != t.newest {
-		t.unlink(e)
-		t.link(e, now)
+	if e.seen = now; e.newer != 0 {
+		t.move(e, e.queue, now)
 	}
+}
+
+// move puts an entry at the end of a queue.
+func (t *table[T]) move(e *entry[T], to queue, now event.Arrival) {
+	t.unlink(e)
+	e.queue = to
+	t.link(e, now)
 }
 
 func (t *table[T]) remove(e *entry[T]) {
-	delete(t.entries, e.key)
-	t.unlink(e)
+	mask := uint32(len(t.index) - 1)
+	gap := t.hash(t.keyOf(e)) & mask
+	for t.index[gap].at != e.at {
+		gap = (gap + 1) & mask
+	}
+	// Each later slot whose search passes the gap moves into it, so that no search ends early.
+	for i := (gap + 1) & mask; t.index[i].at != 0; i = (i + 1) & mask {
+		if (i-t.index[i].hash)&mask >= (i-gap)&mask {
+			t.index[gap], gap = t.index[i], i
+		}
+	}
+	t.index[gap] = slot{}
+	if t.unlink(e); e.keyBytes == longKey {
+		t.long[e.at] = nil
+	}
+	*e, t.free = entry[T]{at: e.at, newer: t.free}, e.at
+	if t.Keys() == 0 && len(t.blocks) > 1 { // a burst of keys is over
+		*t = table[T]{}
+	}
 }
 
-// expire removes the entries that were last seen at or before a time.
-func (t *table[T]) expire(upTo event.Arrival) {
-	for t.oldest != nil && t.oldest.seen <= upTo {
-		t.remove(t.oldest)
+// expire removes a queue's entries that were last seen at or before a time.
+func (t *table[T]) expire(q queue, upTo event.Arrival) {
+	for e := t.oldest(q); e != nil && e.seen <= upTo; e = t.oldest(q) {
+		t.remove(e)
 	}
 }
 
 func (t *table[T]) link(e *entry[T], now event.Arrival) {
-	e.seen, e.older, e.newer = now, t.newest, nil
-	if t.newest == nil {
-		t.oldest = e
+	q := &t.queues[e.queue]
+	e.seen, e.older, e.newer = now, q.newest, 0
+	if q.newest == 0 {
+		q.oldest = e.at
 	} else {
-		t.newest.newer = e
+		t.entry(q.newest).newer = e.at
 	}
-	t.newest = e
+	q.newest = e.at
+	q.entries++
 }
 
 func (t *table[T]) unlink(e *entry[T]) {
-	if e.older == nil {
-		t.oldest = e.newer
+	q := &t.queues[e.queue]
+	if e.older == 0 {
+		q.oldest = e.newer
 	} else {
-		e.older.newer = e.newer
+		t.entry(e.older).newer = e.newer
 	}
-	if e.newer == nil {
-		t.newest = e.older
+	if e.newer == 0 {
+		q.newest = e.older
 	} else {
-		e.newer.older = e.older
+		t.entry(e.newer).older = e.older
 	}
+	q.entries--
 }
 
 // save writes a record for each entry: its key, when it was seen, and what store adds.
 func (t *table[T]) save(write func([]byte), store func(dst []byte, state *T) []byte) {
 	var stored []byte
-	for e := t.oldest; e != nil; e = e.newer {
-		stored = store(binary.AppendVarint(event.AppendField(stored[:0], e.key), int64(e.seen)), &e.state)
-		write(stored)
+	for _, q := range t.queues {
+		for e := t.entry(q.oldest); e != nil; e = t.entry(e.newer) {
+			stored = store(binary.AppendVarint(event.AppendField(stored[:0], t.keyOf(e)), int64(e.seen)), &e.state)
+			write(stored)
+		}
 	}
 }
 
-// loadEntry reads what save wrote.
-func loadEntry[T any](stored []byte, load func(r *event.Reader, state *T)) (*entry[T], error) {
+// restore reads what save wrote, into the active queue.
+func (t *table[T]) restore(stored []byte, load func(r *event.Reader, e *entry[T])) error {
 	r := event.NewReader(stored)
-	e := newEntry[T](r.Field())
-	e.seen = event.Arrival(r.Varint())
-	load(&r, &e.state)
-	return e, r.Err()
-}
-
-func (t *table[T]) restore(stored []byte, load func(r *event.Reader, state *T)) error {
-	e, err := loadEntry(stored, load)
-	if err == nil {
-		t.add(e, e.seen)
+	e := t.add(r.Field(), event.Arrival(r.Varint()))
+	if load(&r, e); r.Err() != nil {
+		t.remove(e)
 	}
-	return err
-}
-
-// apart is how far two times lie from each other, in either order.
-func apart(a, b int64) uint64 { return uint64(max(a, b)) - uint64(min(a, b)) }
-
-// intervalOf numbers the intervals of a length since 1970.
-func intervalOf(nanos, length int64) int64 {
-	if nanos < 0 {
-		return (nanos+1)/length - 1
-	}
-	return nanos / length
+	return r.Err()
 }

@@ -19,7 +19,7 @@ func (c *counters) Save(write func([]byte)) {
 }
 
 func (c *counters) Restore(stored []byte) error {
-	return c.restore(stored, func(r *event.Reader, n *int64) { *n = r.Varint() })
+	return c.restore(stored, func(r *event.Reader, e *entry[int64]) { e.state = r.Varint() })
 }
 
 type sampleConfig struct {
@@ -109,7 +109,7 @@ type dedupe struct {
 }
 
 func (d *dedupe) Apply(e *event.Event, now event.Arrival) error {
-	d.expire(now - event.Arrival(d.Within))
+	d.expire(active, now-event.Arrival(d.Within))
 	key, _ := d.keys.read(e)
 	if len(d.Key) == 0 {
 		d.whole = append(event.AppendField(d.whole[:0], e.Topic), e.Payload...)

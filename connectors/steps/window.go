@@ -60,7 +60,7 @@ type window struct {
 	out  connectors.StepOutput
 	keys keyReader
 	// A key is active while it has an open window, and then quiet.
-	active, quiet table[series]
+	table[series]
 
 	size, grace int64
 	idle        event.Arrival
@@ -84,8 +84,6 @@ func (c *windowConfig) NewStep(out connectors.StepOutput) connectors.Step {
 	}
 }
 
-func (w *window) Keys() int { return w.active.Keys() + w.quiet.Keys() }
-
 func (w *window) Apply(e *event.Event, now event.Arrival) error {
 	key, found := w.keys.read(e)
 	if err := w.readValues(found); err != nil {
@@ -100,10 +98,10 @@ func (w *window) Apply(e *event.Event, now event.Arrival) error {
 		return fmt.Errorf("its time %w", field.ErrTimeRange)
 	}
 	number := intervalOf(e.Time, w.size)
-	known := w.active.find(key)
-	if known == nil || number <= known.state.closed {
+	known := w.find(key)
+	if known == nil || known.queue == quiet || number <= known.state.closed {
 		var err error
-		if known, err = w.activate(key, number, e, now); err != nil {
+		if known, err = w.activate(known, key, number, e, now); err != nil {
 			return err
 		}
 	}
@@ -120,7 +118,7 @@ func (w *window) Apply(e *event.Event, now event.Arrival) error {
 			s.details[at+i].add(n, e.Time, s.summaries[at+i].count)
 		}
 	}
-	w.active.touch(known, now)
+	w.touch(known, now)
 	if s.topic != string(e.Topic) {
 		s.topic = ""
 	}
@@ -156,36 +154,35 @@ func (w *window) readValues(found []field.Value) error {
 }
 
 // activate gives the entry of a key that has no open window, or says why the event has none.
-func (w *window) activate(key []byte, number int64, e *event.Event, now event.Arrival) (*entry[series], error) {
-	known, fresh := w.quiet.find(key), series{watermark: never, lastTime: never, closed: never}
+func (w *window) activate(known *entry[series], key []byte, number int64, e *event.Event, now event.Arrival) (*entry[series], error) {
+	fresh := series{watermark: never, lastTime: never, closed: never}
 	switch {
-	case w.active.find(key) != nil:
+	case known != nil && known.queue == active:
 		return nil, w.late(number)
 	case known == nil && len(key) > maxKeyBytes:
 		return nil, fmt.Errorf("its key is longer than %d bytes", maxKeyBytes)
-	case known == nil && w.active.Keys() >= w.MaxKeys:
+	case known == nil && w.count(active) >= w.MaxKeys:
 		w.out.AtLimit()
 		return nil, fmt.Errorf("max_keys (%d) other keys have open windows", w.MaxKeys)
 	case known == nil:
-		if w.quiet.expire(now - quietFor); w.Keys() >= w.MaxKeys {
-			w.quiet.remove(w.quiet.oldest)
+		if w.expire(quiet, now-quietFor); w.Keys() >= w.MaxKeys {
+			w.remove(w.oldest(quiet))
 		}
-		known = newEntry[series](key)
+		known = w.add(key, now)
 		known.state = fresh
 	case number > known.state.closed:
-		w.quiet.remove(known)
 	case known.state.lateSince == 0:
 		known.state.lateSince = now
 		fallthrough
 	case now-known.state.lateSince < w.idle:
 		return nil, w.late(number)
 	default: // all that the key sends is late, so its clock has gone back
-		w.quiet.remove(known)
 		known.state = fresh
 	}
 	known.state.lateSince, known.state.topic = 0, string(e.Topic)
 	known.state.empty()
-	return w.active.add(known, now), nil
+	w.move(known, active, now)
+	return known, nil
 }
 
 func (w *window) late(number int64) error {
@@ -244,7 +241,7 @@ func (w *window) emit(known *entry[series], p pane, at int) {
 	if p.uncertain {
 		e.Attrs = e.Attrs.With(event.AttrTimeUncertain, "true")
 	}
-	w.key = append(w.key[:0], known.key...)
+	w.key = append(w.key[:0], w.keyOf(known)...)
 	key := event.NewReader(w.key)
 	for _, name := range w.keyNames {
 		value := field.Of(key.Field())
@@ -275,10 +272,10 @@ func (w *window) emit(known *entry[series], p pane, at int) {
 }
 
 func (w *window) Due() (event.Arrival, bool) {
-	if w.active.oldest == nil {
-		return 0, false
+	if oldest := w.oldest(active); oldest != nil {
+		return oldest.seen + w.idle, true
 	}
-	return w.active.oldest.seen + w.idle, true
+	return 0, false
 }
 
 func (w *window) Advance(now event.Arrival) { w.closeIdle(now-w.idle, now, true) }
@@ -288,7 +285,7 @@ func (w *window) Flush(now event.Arrival) { w.closeIdle(math.MaxInt64, now, fals
 
 // closeIdle closes all windows of the keys that were last seen at or before a time.
 func (w *window) closeIdle(upTo, now event.Arrival, over bool) {
-	for known := w.active.oldest; known != nil && known.seen <= upTo; known = w.active.oldest {
+	for known := w.oldest(active); known != nil && known.seen <= upTo; known = w.oldest(active) {
 		s := &known.state
 		w.close(known, func(p pane) bool {
 			if over && !w.ahead(s, p) {
@@ -298,39 +295,37 @@ func (w *window) closeIdle(upTo, now event.Arrival, over bool) {
 		})
 		s.topic = ""
 		s.empty()
-		w.active.remove(known)
-		w.quiet.add(known, now)
+		w.move(known, quiet, now)
 	}
 }
 
 func (w *window) Save(write func([]byte)) {
-	for _, t := range []*table[series]{&w.active, &w.quiet} {
-		t.save(write, func(dst []byte, s *series) []byte {
-			for _, n := range [...]int64{s.watermark, s.lastTime, s.closed, int64(s.lateSince)} {
-				dst = binary.AppendVarint(dst, n)
+	w.save(write, func(dst []byte, s *series) []byte {
+		for _, n := range [...]int64{s.watermark, s.lastTime, s.closed, int64(s.lateSince)} {
+			dst = binary.AppendVarint(dst, n)
+		}
+		dst = binary.AppendUvarint(event.AppendField(dst, s.topic), uint64(len(s.open)))
+		for _, p := range s.open {
+			dst = binary.AppendVarint(binary.AppendVarint(dst, p.number), int64(p.seen))
+		}
+		for i := range s.summaries {
+			dst = s.summaries[i].store(dst)
+		}
+		for i := range s.details {
+			dst = s.details[i].store(dst)
+		}
+		for i, p := range s.open {
+			if p.uncertain {
+				dst = binary.AppendUvarint(dst, uint64(i))
 			}
-			dst = binary.AppendUvarint(event.AppendField(dst, s.topic), uint64(len(s.open)))
-			for _, p := range s.open {
-				dst = binary.AppendVarint(binary.AppendVarint(dst, p.number), int64(p.seen))
-			}
-			for i := range s.summaries {
-				dst = s.summaries[i].store(dst)
-			}
-			for i := range s.details {
-				dst = s.details[i].store(dst)
-			}
-			for i, p := range s.open {
-				if p.uncertain {
-					dst = binary.AppendUvarint(dst, uint64(i))
-				}
-			}
-			return dst
-		})
-	}
+		}
+		return dst
+	})
 }
 
 func (w *window) Restore(stored []byte) error {
-	known, err := loadEntry(stored, func(r *event.Reader, s *series) {
+	return w.restore(stored, func(r *event.Reader, known *entry[series]) {
+		s := &known.state
 		*s = series{watermark: r.Varint(), lastTime: r.Varint(), closed: r.Varint(), lateSince: event.Arrival(r.Varint()), topic: string(r.Field())}
 		s.empty()
 		s.open = insertZeros(s.open, 0, r.Int(r.Len()))
@@ -350,13 +345,8 @@ func (w *window) Restore(stored []byte) error {
 		for r.Len() > 0 && len(s.open) > 0 {
 			s.open[r.Int(len(s.open)-1)].uncertain = true
 		}
+		if len(s.open) == 0 {
+			w.move(known, quiet, known.seen)
+		}
 	})
-	switch {
-	case err != nil:
-	case len(known.state.open) > 0:
-		w.active.add(known, known.seen)
-	default:
-		w.quiet.add(known, known.seen)
-	}
-	return err
 }
