@@ -13,6 +13,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -51,10 +53,11 @@ func (g *gateway) send(events int) {
 
 func (g *gateway) status() (node status.Node) {
 	g.t.Helper()
-	token := strings.TrimSpace(string(g.Read("data/admin.token")))
+	token, err := os.ReadFile(filepath.Join(g.DataDir, "admin.token"))
+	rig.Must(g.t, err)
 	request, err := http.NewRequestWithContext(g.t.Context(), http.MethodGet, "http://"+g.Admin+"/api/v1/status", nil)
 	rig.Must(g.t, err)
-	request.Header.Set("Authorization", "Bearer "+token)
+	request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(string(token)))
 	request.Close = true
 	reply, err := http.DefaultClient.Do(request)
 	rig.Must(g.t, err)
@@ -98,11 +101,11 @@ func (a *alarms) raise() {
 	a.ledger.Send(a.t, rig.Load{URL: "http://" + a.address + "/ingest", Events: 1})
 }
 
-// cloud is an HTTPS destination that counts, as a proxy before it would, the bytes of its connections.
+// cloud is an HTTPS destination that counts the bytes of its connections.
 type cloud struct {
 	rig.Tally
+	traffic
 	url, ca          string
-	read, written    atomic.Int64
 	resumed, gzipped atomic.Int64
 	// failures is how many more requests get a 503, and hangUp has each one end its connection.
 	failures atomic.Int64
@@ -117,7 +120,7 @@ func newCloud(g *gateway, ledger *rig.Ledger) *cloud {
 
 func newCloudOn(g *gateway, ledger *rig.Ledger, listener net.Listener) *cloud {
 	c := &cloud{Tally: rig.Tally{Ledger: ledger}, ca: "ca.pem"}
-	server := &httptest.Server{Listener: countingListener{listener, c}, Config: &http.Server{Handler: c, ErrorLog: log.New(io.Discard, "", 0)}}
+	server := &httptest.Server{Listener: countingListener{listener, &c.traffic}, Config: &http.Server{Handler: c, ErrorLog: log.New(io.Discard, "", 0)}}
 	server.StartTLS()
 	g.t.Cleanup(func() { _ = server.Config.Close() })
 	c.url = server.URL
@@ -128,8 +131,6 @@ func newCloudOn(g *gateway, ledger *rig.Ledger, listener net.Listener) *cloud {
 func (c *cloud) sink(id string, keys ...string) string {
 	return rig.PushSink(id, c.url, append(keys, fmt.Sprintf("tls: {ca_cert: %s, server_name: example.com}", c.ca))...)
 }
-
-func (c *cloud) wire() int64 { return c.read.Load() + c.written.Load() }
 
 func (c *cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body)
@@ -153,30 +154,64 @@ func (c *cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.Add(body)
 }
 
+// traffic is the bytes that have come from a node, and gone to it.
+type traffic struct{ read, written atomic.Int64 }
+
+func (t *traffic) wire() int64 { return t.read.Load() + t.written.Load() }
+
+// behindProxy has the sinks that are made from now on reach the cloud through a TCP proxy, and gives that one's counts.
+func (c *cloud) behindProxy(t *testing.T) *traffic {
+	listener, err := net.Listen("tcp", rig.Address(t))
+	rig.Must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	counts, target := new(traffic), strings.TrimPrefix(c.url, "https://")
+	c.url = "https://" + listener.Addr().String()
+	relay := func(near net.Conn) {
+		defer near.Close()
+		far, err := net.Dial("tcp", target)
+		if err != nil {
+			return
+		}
+		defer far.Close()
+		go func() { _, _ = io.Copy(near, far) }()
+		_, _ = io.Copy(far, near)
+	}
+	go func() {
+		for {
+			near, err := countingListener{listener, counts}.Accept()
+			if err != nil {
+				return
+			}
+			go relay(near)
+		}
+	}()
+	return counts
+}
+
 type countingListener struct {
 	net.Listener
-	cloud *cloud
+	*traffic
 }
 
 func (l countingListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	return countingConn{conn, l.cloud}, err
+	return countingConn{conn, l.traffic}, err
 }
 
 type countingConn struct {
 	net.Conn
-	cloud *cloud
+	*traffic
 }
 
 func (c countingConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	c.cloud.read.Add(int64(n))
+	c.read.Add(int64(n))
 	return n, err
 }
 
 func (c countingConn) Write(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
-	c.cloud.written.Add(int64(n))
+	c.written.Add(int64(n))
 	return n, err
 }
 

@@ -12,21 +12,22 @@ import (
 	"github.com/outfall/outfall/tests/rig"
 )
 
-func TestWireBytesAgreeWithTheOtherEnd(t *testing.T) {
+func TestWireBytesAgreeWithACountingProxy(t *testing.T) {
 	t.Parallel()
 	g := newGateway(t)
 	c := newCloud(g, g.ledger)
+	proxy := c.behindProxy(t)
 	c.failures.Store(3)
 	c.hangUp.Store(true)
 	g.configure("bytes_per_day: 1GB", sinks(c.sink("cloud", rig.Eager))).Start()
 	g.send(2000)
 	c.AwaitEachOnce(t)
 	near := func(counted, seen int64) bool { return math.Abs(float64(counted-seen)) <= 0.02*float64(seen) }
-	s := g.awaitSink("cloud", "to count what the other end has", func(s status.Sink) bool {
-		return near(int64(s.SentBytes), c.read.Load()) && near(int64(s.ReceivedBytes), c.written.Load())
+	s := g.awaitSink("cloud", "to count what the proxy has", func(s status.Sink) bool {
+		return near(int64(s.SentBytes), proxy.read.Load()) && near(int64(s.ReceivedBytes), proxy.written.Load())
 	})
-	rig.Await(t, "the budget to count the same", func() bool { return near(g.status().Uplink.Budget.SpentBytes, c.wire()) })
-	t.Logf("counted %d sent and %d received; the other end %d and %d", s.SentBytes, s.ReceivedBytes, c.read.Load(), c.written.Load())
+	rig.Await(t, "the budget to count the same", func() bool { return near(g.status().Uplink.Budget.SpentBytes, proxy.wire()) })
+	t.Logf("counted %d sent and %d received; the proxy %d and %d", s.SentBytes, s.ReceivedBytes, proxy.read.Load(), proxy.written.Load())
 }
 
 func TestBudgetHoldsAcrossKills(t *testing.T) {
