@@ -152,6 +152,13 @@ func (b *bench) answers(answer func(send) error) {
 	b.answer = answer
 }
 
+// seen gives the sends and the events taken so far, while the consumer may be at work.
+func (b *bench) seen() (sends []send, taken []int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.sends, b.taken
+}
+
 func (b *bench) shut() {
 	if b.Consumer != nil {
 		b.Stop()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -61,6 +62,7 @@ func TestLiveFirstSendsNewEventsBeforeTheBacklog(t *testing.T) {
 					b.Errorf("the backlog took %s", took)
 				}
 				time.Sleep(time.Minute)
+				synctest.Wait()
 				slices.Sort(b.taken)
 				b.expectAllBut()
 				for n, at := range stored {
@@ -124,14 +126,16 @@ func TestABacklogThatFailsHoldsUpNoNewEvent(t *testing.T) {
 		b.backlog(100)
 		b.start(refusing(errDown, 0))
 		time.Sleep(5 * time.Minute)
-		before := len(b.sends)
+		before, _ := b.seen()
 		for range 200 {
 			b.publish(1, 10)
-			if time.Sleep(time.Second); !slices.Contains(b.taken, b.published-1) {
+			time.Sleep(time.Second)
+			if _, taken := b.seen(); !slices.Contains(taken, b.published-1) {
 				b.Fatalf("event %d waits", b.published-1)
 			}
 		}
-		if retries := len(b.sends) - before - 200; retries > 100 {
+		after, _ := b.seen()
+		if retries := len(after) - len(before) - 200; retries > 100 {
 			b.Errorf("new events brought on %d retries of the backlog", retries)
 		}
 	})
@@ -143,12 +147,16 @@ func TestOneSendThatWorksEndsTheOutageForAll(t *testing.T) {
 			b.options.Settings.CatchUp, b.options.Settings.MaxInFlight = catchUp, 4
 			b.start(always(errDown))
 			b.backlog(6000)
-			failed := len(b.sends)
-			b.answers(nil)
+			var first atomic.Pointer[time.Time]
+			b.answers(func(s send) error {
+				first.CompareAndSwap(nil, &s.at)
+				return nil
+			})
 			time.Sleep(time.Minute)
+			synctest.Wait()
 			slices.Sort(b.taken)
 			b.expectAllBut()
-			if took := b.sends[len(b.sends)-1].at.Sub(b.sends[failed].at); took > time.Second {
+			if took := b.sends[len(b.sends)-1].at.Sub(*first.Load()); took > time.Second {
 				b.Errorf("%s: the last send came %s after the first that worked", catchUp, took)
 			}
 		})
@@ -172,11 +180,11 @@ func TestTheBacklogDoesNotRunFarAheadOfARangeInDoubt(t *testing.T) {
 					return nil
 				})
 				time.Sleep(time.Minute)
+				b.shut()
+				b.open()
 				if sends := len(b.taken) / 2; sends == 0 || sends > leashSends+4 {
 					b.Fatalf("%d sends went past it", sends)
 				}
-				b.shut()
-				b.open()
 				before := len(b.sends)
 				time.Sleep(time.Minute)
 				b.start(func(send) error {
@@ -184,6 +192,7 @@ func TestTheBacklogDoesNotRunFarAheadOfARangeInDoubt(t *testing.T) {
 					return nil
 				})
 				time.Sleep(time.Minute)
+				synctest.Wait()
 				if at := slices.IndexFunc(b.sends[before:], func(s send) bool { return s.numbers[0] == 100 }); at > 4 {
 					b.Errorf("after a restart %d sends went before it", at)
 				}
