@@ -25,7 +25,9 @@ func (r *Range) Attempt() (end func(), err error) {
 		r.view = sub.stream.store.clock.known.Load().view
 	}
 	sub.sending = append(sub.sending, r)
+	sub.stream.store.sending.change(0, r.bytes)
 	return func() {
+		sub.stream.store.sending.change(r.bytes, 0)
 		sub.stream.mu.Lock()
 		defer sub.stream.mu.Unlock()
 		sub.sending = slices.DeleteFunc(sub.sending, func(other *Range) bool { return other == r })

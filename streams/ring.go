@@ -146,9 +146,10 @@ func (s *Stream) reveal(frames []pendingFrame, overwrite bool) {
 		kept = min(kept, frames[0].header.First.Offset)
 	}
 	cut := s.ringStart()
+	size, keepsNewest := s.ringRoom()
 	for i, f := range s.ring.frames {
-		// The newest stays whatever its size: reading an image back takes two more copies of it.
-		if s.ring.bytesFrom(i) <= int64(s.settings.Buffer.Size) || f.end() > kept || i == len(s.ring.frames)-1 {
+		// The newest stays whatever its size, if the node has room: reading an image back takes two more copies of it.
+		if s.ring.bytesFrom(i) <= size || f.end() > kept || keepsNewest && i == len(s.ring.frames)-1 {
 			break
 		}
 		cut = f.end()
@@ -159,6 +160,7 @@ func (s *Stream) reveal(frames []pendingFrame, overwrite bool) {
 		}
 	}
 	s.ring.dropBefore(max(cut, wanted))
+	s.countRing()
 	s.store.dirty.Store(true)
 	s.wakeReaders()
 }
@@ -167,5 +169,6 @@ func (s *Stream) reveal(frames []pendingFrame, overwrite bool) {
 func (s *Stream) trimRing() {
 	wanted, _ := s.ringClaims()
 	s.ring.dropBefore(wanted)
+	s.countRing()
 	s.wakePublishers()
 }

@@ -93,6 +93,10 @@ type Store struct {
 	// dirty is set when the cursor file is out of date.
 	dirty atomic.Bool
 
+	cache, sending commons
+	// writers counts the streams that have begun to write their logs.
+	writers atomic.Uint32
+
 	// spaceMu lets one goroutine at a time remove segments.
 	spaceMu sync.Mutex
 	flushMu sync.Mutex

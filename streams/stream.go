@@ -61,7 +61,9 @@ type Stream struct {
 	// heads caches each segment's first good frame, by the segment's address.
 	heads map[int64]spot
 	ring  ring
-	subs  []*Subscription
+	// cached is what the store's cache counts of the ring.
+	cached int64
+	subs   []*Subscription
 
 	// queue gathers publications for the next fsync. queued also counts those
 	// in the fsync that is under way.

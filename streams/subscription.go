@@ -120,7 +120,8 @@ type Subscription struct {
 	oldestFrom uint64
 	// decoded is the frame last read from the log, since the next range may
 	// start in it.
-	decoded liveFrame
+	decoded      liveFrame
+	decodedBytes int64
 }
 
 // Subscribe gives the subscription with this name, which resumes from its
@@ -255,7 +256,11 @@ func (sub *Subscription) keepDecoded(f liveFrame) {
 	if sub.decoded.batch != nil {
 		sub.decoded.batch.Release()
 	}
-	sub.decoded = f
+	was := sub.decodedBytes
+	if sub.decoded, sub.decodedBytes = f, 0; f.batch != nil {
+		sub.decodedBytes = int64(f.batch.Footprint())
+	}
+	sub.stream.store.cache.change(was, sub.decodedBytes)
 }
 
 func (sub *Subscription) drop(lost span, reason DropReason) uint64 {

@@ -234,7 +234,9 @@ func (w *walker) events(within span, v view) (event.Slice, error) {
 			batch.KeepCompressed(w.stored.stored, w.stored.blockBytes)
 		}
 		w.sub.stream.mu.Lock()
-		if w.sub.reader != nil {
+		// Where the node has no room, only for ranges so short that they would decode it many times.
+		const many = 8
+		if w.sub.reader != nil && (w.sub.stream.store.cache.bytes.Load() < cacheBytes || within.len() < uint64(w.count/many)) {
 			w.sub.keepDecoded(liveFrame{w.spot, batch.Retain()})
 		}
 		w.sub.stream.mu.Unlock()

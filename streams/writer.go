@@ -123,6 +123,7 @@ func (w *writer) start(s *Stream) {
 	if w.done == nil {
 		w.stream, w.kick, w.done = s, make(chan struct{}, 1), make(chan struct{})
 		w.file = s.log.NewWriter(w.head)
+		s.store.writers.Add(1)
 		go w.run()
 	}
 	w.wake()
@@ -156,7 +157,7 @@ func (w *writer) run() {
 		if delay > 0 {
 			timer.Reset(delay)
 		} else if c != nil {
-			w.file.SetSegmentBytes(settings.SegmentBytes())
+			w.file.SetSegmentBytes(min(settings.SegmentBytes(), s.store.segmentShare()))
 			w.step.begin(s.store.clock)
 			w.commit(c)
 			w.step.end()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	tidwall "github.com/tidwall/wal"
@@ -26,17 +27,25 @@ type Writer struct {
 	sealed  []Segment // rolled since the last Sync
 	current Segment
 	synced  int64 // bytes of current
-	frame   []byte
 }
 
 const (
-	// tidwall keeps the last sealed segment in memory and lists every segment
-	// it ever had, until it is reopened. Opening lists the directory, so it is
-	// done at a roll, and takes at most this fraction of the time.
+	// tidwall lists every segment it ever had, until it is reopened. Opening
+	// lists the directory, so it is done at a roll, and takes at most this
+	// fraction of the time.
 	reopenShare   = 200
 	reopenAtMost  = time.Second
 	keptFrameSize = 1 << 20
 )
+
+// scratch is the two copies that a frame passes through. All writers share
+// them, so one that waits holds only its segment.
+type scratch struct {
+	frame []byte
+	batch tidwall.Batch
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // NewWriter prepares to append to the log. It touches no file until Append.
 func (l *Log) NewWriter(head func() []byte) *Writer {
@@ -79,7 +88,7 @@ func (w *Writer) Sync() (rolls int, err error) {
 	rolls = len(w.sealed)
 	w.log.extend(append(w.sealed, w.current))
 	w.sealed, w.synced = w.sealed[:0], w.current.Size
-	if cap(w.frame) > keptFrameSize || rolls > 0 && time.Now().After(w.reopenAt) {
+	if rolls > 0 && time.Now().After(w.reopenAt) {
 		w.Close()
 	}
 	return rolls, nil
@@ -103,7 +112,7 @@ func (w *Writer) Close() {
 		// leaves the file to the garbage collector.
 		_ = w.file.Close()
 	}
-	w.file, w.frame = nil, nil
+	w.file = nil
 }
 
 // rollBack takes the log back to its last Sync. What it cannot undo now, the
@@ -191,13 +200,19 @@ func (w *Writer) openFile() error {
 }
 
 func (w *Writer) write(parts [][]byte) error {
-	w.frame = appendFrame(w.frame[:0], Place{w.current.ID, w.current.Size}, w.synced, parts)
-	bodyBytes := len(w.frame) - envelopeBytes
+	s, _ := scratches.Get().(*scratch)
+	s.frame = appendFrame(s.frame[:0], Place{w.current.ID, w.current.Size}, w.synced, parts)
+	if cap(s.frame) <= keptFrameSize {
+		defer scratches.Put(s)
+	}
+	bodyBytes := len(s.frame) - envelopeBytes
 	if bodyBytes > MaxBodyBytes {
 		return fmt.Errorf("a frame of %d bytes is above the limit of %d", bodyBytes, MaxBodyBytes)
 	}
 	faults, dir := w.log.faults, w.log.dir
-	if err := faults.Do("write", dir, func() error { return w.file.Write(w.index+1, w.frame) }); err != nil {
+	s.batch.Clear()
+	s.batch.Write(w.index+1, s.frame)
+	if err := faults.Do("write", dir, func() error { return w.file.WriteBatch(&s.batch) }); err != nil {
 		return err
 	}
 	w.index++
@@ -208,5 +223,5 @@ func (w *Writer) write(parts [][]byte) error {
 	// tidwall has synced the full segment and created the next.
 	w.sealed = append(w.sealed, w.current)
 	w.current, w.synced = Segment{ID: w.index + 1, Addr: w.current.End()}, 0
-	return faults.Sync(dir)
+	return errors.Join(w.file.ClearCache(), faults.Sync(dir)) // it would keep the sealed one in memory
 }

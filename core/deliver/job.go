@@ -83,6 +83,9 @@ func (j *job) step(ctx context.Context) (refused *streams.Range, failure *policy
 		j.replace(parts, false)
 		return nil, nil
 	}
+	if j.cutForMemory(p) {
+		return nil, nil
+	}
 	pass, admitted := j.admit(ctx, p)
 	if !admitted {
 		return nil, nil
