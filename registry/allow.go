@@ -37,23 +37,22 @@ func (l *loader) confine() {
 	if l.bundle == nil {
 		return
 	}
-	byID := map[string]*Connector{}
+	byID := map[string]*conf.Predecessor{}
 	// A sink with from comes after the one whose credentials it may take over.
 	for _, successors := range []bool{false, true} {
 		for _, c := range l.connectors(SourceRole, SinkRole) {
-			path := c.path("config")
-			if l.partAt(path) == nil || !l.known(c) || l.isHeld(c.role.Section(), c.index) || l.succeeds(c) != successors {
+			path, config := c.path("config"), l.config(c)
+			// A disabled sink passes without all of its values, and still hands on its credentials.
+			if config == nil || l.partAt(path) == nil || c.Enabled && !l.known(c) || l.isHeld(c.role.Section(), c.index) || l.succeeds(c) != successors {
 				continue
 			}
-			if c.role == SourceRole {
-				c.reach = l.doc.Confine(path, l.Sources[c.index].Config, nil)
-				continue
+			var from *conf.Predecessor
+			if successors {
+				from = byID[l.traits(c.index).From]
 			}
-			var inherited map[string]conf.Hosts
-			if from := byID[l.traits(c.index).From]; from != nil && successors {
-				inherited = from.reach
+			if c.reach = l.doc.Confine(path, config, from); c.role == SinkRole {
+				byID[c.ID] = &conf.Predecessor{Path: path, Config: config}
 			}
-			c.reach, byID[c.ID] = l.doc.Confine(path, l.Sinks[c.index].Config, inherited), c.Connector
 		}
 	}
 }

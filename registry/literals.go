@@ -91,13 +91,10 @@ func (b *Bundle) LiteralSecrets() (problems Problems) {
 	shapes := newShapes(b.kinds)
 	for _, p := range b.parts {
 		node := p.node()
-		shapes.of(p.Section, node).Rewrite("", node, func(path string, k conf.Key, n *conf.Node) *conf.Node {
-			if k.Type != nil && k.HoldsCredential() && strings.Contains(k.Redact(n.Text), conf.Redacted) {
-				problems = append(problems, problemAt(p.Part, path, CodeLiteralSecret, "this credential is written out, and a fleet's bundle may hold none",
-					"write ${env:NAME}, ${file:PATH} or ${cred:NAME}, and list that under admin.allow.secrets on each node"))
-			}
-			return n
-		})
+		for _, path := range shapes.of(p.Section, node).Literals(node) {
+			problems = append(problems, problemAt(p.Part, path, CodeLiteralSecret, "this credential is written out, and a fleet's bundle may hold none",
+				"write ${env:NAME}, ${file:PATH} or ${cred:NAME}, and list that under admin.allow.secrets on each node"))
+		}
 	}
 	return problems
 }

@@ -285,6 +285,9 @@ func TestLiteralSecretsAreKeptAndNeverShown(t *testing.T) {
 	_, err = s.Update("sinks", "a", []byte(strings.Replace(string(made.Definition), `"url"`, `"timeout":"9s","url"`, 1)), nil)
 	rig.Must(t, err)
 	wantKept()
+	_, err = s.Update("sinks", "a", []byte(strings.Replace(string(made.Definition), `"headers":{`, `"headers":{"region":"eu","server":"edge",`, 1)), nil)
+	rig.Must(t, err)
+	wantKept()
 	// A deleted draft gets its secrets back from the deployed revision.
 	s.deploy()
 	rig.Must(t, s.Delete("sinks", []string{"a"}, nil))

@@ -183,7 +183,12 @@ func (l *loader) checkPromises(running []Task, streamOf func(id string) (Stream,
 // runs reports whether a connector is enabled and its config can be asked.
 func (l *loader) runs(c placed) bool { return c.Enabled && l.known(c) }
 
-func (l *loader) known(c placed) bool {
-	known := c.role == SourceRole && l.Sources[c.index].Config != nil || c.role == SinkRole && l.Sinks[c.index].Config != nil
-	return known && l.doc.Decoded(c.path("config"))
+func (l *loader) known(c placed) bool { return l.config(c) != nil && l.doc.Decoded(c.path("config")) }
+
+// config gives a connector's for conf to reflect on, or nil if its kind is unknown.
+func (l *loader) config(c placed) any {
+	if c.role == SourceRole {
+		return l.Sources[c.index].Config
+	}
+	return l.Sinks[c.index].Config
 }

@@ -23,17 +23,18 @@ func allowing(t *testing.T) *registry.Definition {
 	dir := t.TempDir()
 	t.Setenv("LENT", "hunter2")
 	t.Setenv("KEPT", "hunter3")
-	for _, folder := range []string{"open/plain", "open/linked", "closed"} {
+	for _, folder := range []string{"open/plain", "open/linked", "open/relayed", "closed"} {
 		rig.Must(t, os.MkdirAll(filepath.Join(dir, folder), 0o700))
 	}
 	for _, name := range []string{"closed/kept.csv", "closed/lent.creds", "open/plain/a.log"} {
 		rig.Must(t, os.WriteFile(filepath.Join(dir, name), []byte("hunter4"), 0o600))
 	}
-	for link, target := range map[string]string{"open/linked/out": "../../closed", "open/linked/b.log": "../../closed/kept.csv", "open/dangling": "../closed/new", "open/plain/in.log": "a.log"} {
+	for link, target := range map[string]string{"open/linked/out": "../../closed", "open/linked/b.log": "../../closed/kept.csv", "open/dangling": "../closed/new", "open/plain/in.log": "a.log",
+		"open/plain/self": ".", "open/relayed/on": "../linked"} {
 		rig.Must(t, os.Symlink(target, filepath.Join(dir, link)))
 	}
 	def, err := registry.Parse(filepath.Join(dir, "node.yaml"), []byte(`
-admin: {allow: {paths: [open], secrets: {"env:LENT": [good.test], "file:closed/lent.creds": [good.test]}}}
+admin: {allow: {paths: [open], secrets: {"env:LENT": [good.test], "env:LENT_BUT_UNSET": [good.test, lit.test], "file:closed/lent.creds": [good.test]}}}
 streams: [{id: default}]
 sinks: [{id: own, kind: object_store, config: {bucket: lake, endpoint: "https://good.test"}}]`), registry.Options{Kinds: kinds.All()})
 	rig.Must(t, err)
@@ -62,6 +63,8 @@ func TestAllow(t *testing.T) {
 	const (
 		lent  = `headers: {A: "Bearer ${env:LENT}"}`
 		store = `kind: object_store, config: {bucket: lake, endpoint: "https://good.test", access_key_id: id, secret_access_key: "${env:LENT}"}`
+		// signing follows the sink y, and gives it its files.
+		signing = `{id: p, kind: parquet, config: {dir: open/plain}}, {id: x, kind: iceberg, config: {from: y, table: a.b, catalog: {url: "https://good.test", sigv4: {service: glue}}}}`
 	)
 	sink := func(kind, config string) string {
 		return fmt.Sprintf("sinks: [{id: x, kind: %s, config: {%s}}]", kind, config)
@@ -72,6 +75,9 @@ func TestAllow(t *testing.T) {
 		{sink("http_push", `url: "https://good.test/in", `+lent), ""},
 		{sink("http_push", `url: "https://me:${env:LENT}@good.test/?k=${env:LENT}"`), ""},
 		{source("http", `token: "${env:LENT}"`), ""},
+		{sink("loki", `url: "https://good.test", labels: {server: edge, address: hall}, `+lent), ""},
+		{`sinks: [{id: x, enabled: false, kind: http_push, config: {url: "https://lİt.test", headers: {A: "${env:LENT_BUT_UNSET}"}}}]`, "config.url"},
+		{sink("http_push", `url: "https://good.test", headers: {host: bad.test, A: "${env:LENT}"}`), "config.headers.host"},
 		{sink("http_push", `url: "https://bad.test", `+lent), "config.url"},
 		{sink("http_push", `url: "https://good.test@bad.test", `+lent), "config.url"},
 		{sink("http_push", `url: "https://good.test/${env:LENT}"`), "config.url"},
@@ -99,6 +105,8 @@ func TestAllow(t *testing.T) {
 		{source("file", `paths: [open/linked/out/kept.csv]`), "config.paths.0"},
 		{source("file", `paths: ["open/linked/*.log"]`), "config.paths.0"},
 		{source("file", `paths: ["open/*/*/later.csv"]`), "config.paths.0"},
+		{source("file", `paths: ["open/relayed/*/*.log"]`), "config.paths.0"},
+		{source("mcap", `paths: [open/relayed]`), "config.paths.0"},
 		{sink("file", `path: open/dangling`), "config.path"},
 		{sink("file", `path: "open/linked/{topic}/a"`), "config.path"},
 		{sink("parquet", `dir: open/linked`), "config.dir"},
@@ -114,6 +122,12 @@ func TestAllow(t *testing.T) {
 		{`sinks: [{id: y, ` + store + `}, {id: x, kind: iceberg, config: {from: y, table: a.b, catalog: "https://bad.test"}}]`, "config.catalog"},
 		{`sinks: [{id: y, ` + store + `}, {id: x, kind: iceberg, config: {from: y, table: a.b, catalog: {url: "https://good.test",
             oauth2: {client_id: i, client_secret: "${env:LENT}", token_url: "https://bad.test"}}}}]`, "config.catalog.oauth2.token_url"},
+		{`sinks: [{id: y, kind: object_store, config: {from: p, bucket: lake, access_key_id: hunter5, secret_access_key: hunter6}}, ` + signing + `]`, "config.from"},
+		{`sinks: [{id: y, ` + strings.Replace(store, "access_key_id: id", `from: p, access_key_id: "${env:LENT}", session_token: hunter5`, 1) + `}, ` + signing + `]`, "config.from"},
+		{`sinks: [{id: y, ` + strings.Replace(store, "access_key_id: id", `from: p, access_key_id: "${env:LENT}"`, 1) + `}, ` + signing + `]`, ""},
+		// A disabled sink need not resolve, and still lends its credentials.
+		{`sinks: [{id: x, enabled: false, kind: object_store, config: {bucket: lake, endpoint: "https://good.test?${env:LENT_BUT_UNSET}"}},
+            {id: z, kind: iceberg, config: {from: x, table: a.b, catalog: {url: "https://good.test", sigv4: {service: glue}}}}]`, "config, x config"},
 	} {
 		paths, err := refusedAt(t, def, c[0])
 		if got := strings.Join(paths, ", "); c[1] == "" && err != nil || c[1] != "" && got != "x "+c[1] {

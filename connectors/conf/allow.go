@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // CodeNotAllowed is the code of a Part's use of what the Allowance does not list.
@@ -40,6 +41,14 @@ type Borrowed struct {
 	// Secret is a name among an Allowance's secrets, Path a file or folder that
 	// is read, and Host where the config sends.
 	Secret, Path, Host string
+	// ShowsInherited is set if its own hosts see the credentials that it takes over from another config.
+	ShowsInherited bool
+}
+
+// Predecessor is a config, decoded at Path and confined already, whose credentials another takes over.
+type Predecessor struct {
+	Path   string
+	Config any
 }
 
 var hostPattern = regexp.MustCompile(`^(?:(?:\*\.)?[\w-]+(?:\.[\w-]+)*|[0-9a-f:.]+)$`)
@@ -113,7 +122,9 @@ func splitHost(address string) (host, port string) {
 // Include reports whether a host, with or without a port, is among them.
 func (h Hosts) Include(address string) bool {
 	host, port := splitHost(address)
-	return hostPattern.MatchString(host) && slices.ContainsFunc(h, func(entry string) bool {
+	// Beyond ASCII, a name's lower case need not be the name that is looked up.
+	ascii := !strings.ContainsFunc(address, func(r rune) bool { return r > unicode.MaxASCII })
+	return ascii && hostPattern.MatchString(host) && slices.ContainsFunc(h, func(entry string) bool {
 		allowed, onlyPort := splitHost(entry)
 		domain, wild := strings.CutPrefix(allowed, "*")
 		return (host == allowed || wild && strings.HasSuffix(host, domain)) && (onlyPort == "" || port == "" || port == onlyPort)
@@ -167,25 +178,26 @@ func (e expansion) hidesReferences() bool {
 
 // Confine finishes the checks of a Part's config, which has been decoded at
 // path. It gives the hosts of each secret that the config uses, by its name.
-// inherited is what Confine gave for a config whose credentials this one takes over.
-func (d *Document) Confine(path string, config any, inherited map[string]Hosts) map[string]Hosts {
+// from may be nil.
+func (d *Document) Confine(path string, config any, from *Predecessor) map[string]Hosts {
 	type destination struct{ path, host string }
 	var destinations []destination
+	var borrowed Borrowed
 	if b, ok := config.(Borrower); ok {
-		borrowed := b.Borrows()
-		if borrowed.Secret != "" {
-			d.takeSecret(path, borrowed.Secret)
-		}
-		if borrowed.Path != "" {
-			d.mayOpen(path, borrowed.Path, borrowed.Path)
-		}
-		if borrowed.Host != "" {
-			destinations = append(destinations, destination{path, borrowed.Host})
-		}
+		borrowed = b.Borrows()
+	}
+	if borrowed.Secret != "" {
+		d.takeSecret(path, borrowed.Secret)
+	}
+	if borrowed.Path != "" {
+		d.mayOpen(path, borrowed.Path, borrowed.Path)
+	}
+	if borrowed.Host != "" {
+		destinations = append(destinations, destination{path, borrowed.Host})
 	}
 	uses := slices.Clone(d.uses[itemOf(path)])
-	for secret := range inherited {
-		uses = append(uses, use{Join(path, "from"), secret})
+	if from != nil {
+		uses = append(uses, d.inherit(Join(path, "from"), from, borrowed.ShowsInherited)...)
 	}
 	if len(uses) == 0 || d.Allowance.Unknown {
 		return nil
@@ -195,7 +207,7 @@ func (d *Document) Confine(path string, config any, inherited map[string]Hosts) 
 		if k.Type != nil && k.takesURL() || k.namesHost() {
 			destinations = append(destinations, destination{at, hostOf(n.Text)})
 		}
-		if k.Name == "insecure_skip_verify" && !slices.Contains([]string{"false", "no", "off"}, strings.ToLower(n.Text)) {
+		if k.Name == "insecure_skip_verify" && !k.chosen && !slices.Contains([]string{"false", "no", "off"}, strings.ToLower(n.Text)) {
 			d.Error(CodeNotAllowed, at, "a secret of the node cannot go to a host that is not verified", "remove it, and set ca_cert instead")
 		}
 		return n
@@ -215,6 +227,19 @@ func (d *Document) Confine(path string, config any, inherited map[string]Hosts) 
 		}
 	}
 	return reach
+}
+
+// inherit gives the secrets that the key at path takes over. A literal one has no
+// list of hosts, and was typed for another destination, so it cannot be shown.
+func (d *Document) inherit(path string, from *Predecessor, shown bool) (uses []use) {
+	if literals := d.declare(from.Config).Literals(d.At(from.Path)); shown && len(literals) > 0 {
+		d.Error(CodeNotAllowed, path, fmt.Sprintf("this definition would show another host what that sink has written out as %s", strings.Join(literals, " and ")),
+			"write a reference there, such as ${env:NAME}, and list it with the hosts of both under admin.allow.secrets; or define both in the node's file")
+	}
+	for _, u := range d.uses[itemOf(from.Path)] {
+		uses = append(uses, use{path, u.secret})
+	}
+	return uses
 }
 
 // keyFiles are the keys whose file is a credential, and certificateFiles those whose

@@ -25,7 +25,7 @@ func (d *Document) mayOpen(at, path, pattern string) bool {
 		d.Reject(CodeNotAllowed, at, "the node does not let this definition use the path "+path, hint)
 		return false
 	}
-	if !d.leadsInside(path) || slices.ContainsFunc(d.linksUnder(pattern), func(link string) bool { return !d.leadsInside(link) }) {
+	if !d.leadsInside(path) || d.leadsOut(pattern) {
 		d.Reject(CodeNotAllowed, at, "a symbolic link leads from "+path+" to a place that the node does not let this definition use", hint)
 		return false
 	}
@@ -41,24 +41,33 @@ func (d *Document) leadsInside(path string) bool {
 	}) || slices.Contains(d.Allowance.Paths, Path(path))
 }
 
-// linksUnder lists the links that the pattern passes through, or that lie in a folder which it matches.
-func (d *Document) linksUnder(pattern string) (links []string) {
-	note := func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type()&fs.ModeSymlink != 0 {
-			links = append(links, path)
+// leadsOut reports whether a link that the pattern passes through, or one in a
+// folder which it matches, leads to a place that is not listed. A link that does
+// not is followed, since more may lie behind it.
+func (d *Document) leadsOut(pattern string) (out bool) {
+	followed := map[string]bool{}
+	var visit fs.WalkDirFunc
+	visit = func(path string, entry fs.DirEntry, err error) error {
+		// What cannot be listed cannot be matched either.
+		if err == nil && !out && entry.Type()&fs.ModeSymlink != 0 {
+			target, _ := followLinks(path)
+			if out = !d.leadsInside(path); !out && !followed[target] {
+				followed[target] = true
+				_ = filepath.WalkDir(target+"/", visit)
+			}
 		}
-		return nil // what cannot be listed cannot be matched either
+		return nil
 	}
 	for prefix := pattern; prefix == pattern || strings.ContainsAny(prefix, "*?["); prefix = filepath.Dir(prefix) {
 		matches, _ := doublestar.FilepathGlob(prefix, doublestar.WithNoFollow())
 		for _, match := range append(matches, prefix) {
 			info, err := os.Lstat(match)
-			if _ = note(match, fs.FileInfoToDirEntry(info), err); prefix == pattern {
-				_ = filepath.WalkDir(match+"/", note)
+			if _ = visit(match, fs.FileInfoToDirEntry(info), err); prefix == pattern && !out {
+				_ = filepath.WalkDir(match+"/", visit)
 			}
 		}
 	}
-	return links
+	return out
 }
 
 // followLinks gives where a path leads, of which the end need not exist.

@@ -45,6 +45,8 @@ type Key struct {
 
 	index    []int
 	template bool
+	// chosen is set where Name is the user's, in a Table, and so means nothing.
+	chosen bool
 }
 
 var (

@@ -30,6 +30,7 @@ func (k Key) Rewrite(path string, n *Node, change func(path string, k Key, n *No
 		inner, _ := k.Find(e.Name)
 		if k.Shape == Table {
 			inner = k.member(e.Name)
+			inner.chosen = true
 		}
 		changed.Entries[i].Value = inner.Rewrite(Join(path, e.Name), e.Value, change)
 	}
@@ -88,6 +89,17 @@ func (k Key) Redact(text string) string {
 	return Redacted
 }
 
+// Literals lists the paths of the credentials that are written out in a value, or were redacted from it.
+func (k Key) Literals(n *Node) (paths []string) {
+	k.Rewrite("", n, func(path string, k Key, n *Node) *Node {
+		if k.Type != nil && k.HoldsCredential() && strings.Contains(k.Redact(n.Text), Redacted) {
+			paths = append(paths, path)
+		}
+		return n
+	})
+	return paths
+}
+
 func redactURL(text string) string {
 	if e, _ := splitReferences(text); slices.ContainsFunc(e, func(p piece) bool { return p.hasFallback && strings.ContainsAny(p.text, "@?") }) {
 		return Redacted
@@ -108,7 +120,7 @@ func redactURL(text string) string {
 func (k Key) Destination(config *Node) []string {
 	var lines []string
 	k.Rewrite("", config, func(path string, k Key, n *Node) *Node {
-		trust := slices.ContainsFunc(segments(path), func(name string) bool { return slices.Contains(trustKeys, name) })
+		trust := !k.chosen && slices.ContainsFunc(segments(path), func(name string) bool { return slices.Contains(trustKeys, name) })
 		if k.Type != nil && k.takesURL() {
 			// A group's URL may be given in its place.
 			lines = append(lines, strings.TrimSuffix(path, ".url")+"="+redactURL(n.Text))
@@ -130,7 +142,10 @@ var (
 
 // namesHost holds also for the header Host, by which a shared front end routes.
 func (k Key) namesHost() bool {
-	return slices.Contains(hostKeys, k.Name) || k.Type == secretType && strings.EqualFold(k.Name, "host")
+	if k.chosen {
+		return k.Type == secretType && strings.EqualFold(k.Name, "host")
+	}
+	return slices.Contains(hostKeys, k.Name)
 }
 
 // hostOf gives the host, and the port if that is known, of a URL or an address.
