@@ -33,15 +33,19 @@ func (a *app) tryCommand() *cobra.Command {
 		Short: "Run a task's steps over standard input",
 		Long: "Run the steps of a task or a pipeline over standard input, and print what comes out as JSON Lines.\n" +
 			"A copy that route makes has the field _stream. Dead letters and the counts go to standard error.\n" +
-			"Input is decoded as the task's first source would. No node is needed, and no file is changed.",
+			"The task may be the file's or the deployed revision's. Input is decoded as its first source would.\n" +
+			"No node is needed, and no file is changed.",
 		Example: "  outfall try tidy -c node.yaml < sample.jsonl\n  echo '{\"value\": 212}' | outfall try tidy --topic plant/oven",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			def, err := registry.Load(a.config, registry.Options{Kinds: kinds.All(), OnlyTasks: true})
+			def, t, err := a.loadTask(registry.LoadDeployed, args[0])
 			if err != nil {
-				return err
+				// A task of the file can be tried while the file does not go with the deployed revision.
+				var alone error
+				if def, t, alone = a.loadTask(registry.Load, args[0]); alone == nil {
+					err = nil
+				}
 			}
-			t, err := findTask(def, args[0])
 			if err != nil {
 				return err
 			}
@@ -52,14 +56,18 @@ func (a *app) tryCommand() *cobra.Command {
 	return cmd
 }
 
-func findTask(def *registry.Definition, id string) (registry.Task, error) {
+func (a *app) loadTask(load func(string, registry.Options) (*registry.Definition, error), id string) (*registry.Definition, registry.Task, error) {
+	def, err := load(a.config, registry.Options{Kinds: kinds.All(), OnlyTasks: true})
+	if err != nil {
+		return nil, registry.Task{}, err
+	}
 	var ids []string
 	for _, t := range slices.Concat(def.Tasks, def.Parts) {
 		if ids = append(ids, t.ID); t.ID == id {
-			return t, nil
+			return def, t, nil
 		}
 	}
-	return registry.Task{}, usageError{fmt.Errorf("the file has no task or pipeline %q%s", id, conf.DidYouMean(id, ids))}
+	return nil, registry.Task{}, usageError{fmt.Errorf("the file and the deployed revision have no task or pipeline %q%s", id, conf.DidYouMean(id, ids))}
 }
 
 // decoderFor gives the decoder of the first source that feeds a task and has one, or the default.
