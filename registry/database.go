@@ -121,8 +121,9 @@ func (db database) revisions() values {
 	return found
 }
 
-// read gives the drafts and the history, and the bundle of the newest revision.
-func (db database) read() (c contents, newest *Bundle, err error) {
+// read gives the drafts and the history. If that does not end with the deployed
+// revision, it also gives the bundle of the one that it ends with.
+func (db database) read(deployed uint64) (c contents, newest *Bundle, err error) {
 	c.drafts, newest = map[conf.Part]draft{}, &Bundle{kinds: db.kinds}
 	err = db.view(func(bucket *bbolt.Bucket, i index) error {
 		c.history = i.History
@@ -137,7 +138,7 @@ func (db database) read() (c contents, newest *Bundle, err error) {
 		if c.tag() != i.Drafts {
 			return errors.New("a draft is missing")
 		}
-		if len(i.History) == 0 {
+		if len(i.History) == 0 || i.History[len(i.History)-1].Number == deployed {
 			return nil
 		}
 		r, err := db.readRevision(bucket, i.History[len(i.History)-1].Number)

@@ -132,7 +132,7 @@ func (s *Store) load() error {
 	if s.held != nil {
 		return nil
 	}
-	c, newest, err := s.db.read()
+	c, newest, err := s.db.read(s.Current().Number)
 	switch {
 	case errors.Is(err, boltfile.ErrDamaged):
 		aside, _ := s.db.faults.SetAside(s.db.path)

@@ -37,7 +37,7 @@ func api(node Node) http.Handler {
 	mux := sync.OnceValue(func() *http.ServeMux {
 		mux := http.NewServeMux()
 		for _, r := range routes(node) {
-			mux.Handle(r.method+" "+apiRoot+r.path, r.handler)
+			mux.Handle(r.method+" "+apiRoot+r.path, r)
 		}
 		return mux
 	})

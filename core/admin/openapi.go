@@ -43,6 +43,9 @@ type (
 	body struct {
 		Description string                                 `json:"description"`
 		Content     map[string]map[string]*registry.Schema `json:"content,omitempty"`
+		// Required is for a request, and Headers for a reply.
+		Required bool                                   `json:"required,omitempty"`
+		Headers  map[string]map[string]*registry.Schema `json:"headers,omitempty"`
 	}
 	schemas map[string]*registry.Schema
 )
@@ -65,20 +68,24 @@ func describeAPI(routes []route) openAPI {
 
 func (s schemas) operation(r route) operation {
 	content := func(description, mediaType string, t reflect.Type) body {
-		return body{description, map[string]map[string]*registry.Schema{mediaType: {"schema": s.of(t)}}}
+		return body{Description: description, Content: map[string]map[string]*registry.Schema{mediaType: {"schema": s.of(t)}}}
 	}
 	success := content("It is done.", jsonType, r.reply)
 	if r.lines {
 		success = content("One of these on each line.", linesType, r.reply)
 	}
+	text := ofType("string")
+	if r.reply.Implements(reflect.TypeFor[tagged]()) {
+		success.Headers = map[string]map[string]*registry.Schema{"ETag": {"schema": text}}
+	}
 	op := operation{Summary: r.summary, Responses: map[string]body{
 		strconv.Itoa(r.code): success,
-		"default":            content("A refusal: 400, 401, 403, 404, 409, 412, 413 or 507.", jsonType, reflect.TypeFor[errorReply]()),
+		"default":            content("A refusal: 400, 401, 403, 404, 409, 412, 413, 429 or 507.", jsonType, reflect.TypeFor[errorReply]()),
 	}}
 	if r.request != nil {
 		op.Request = new(content("", jsonType, r.request))
+		op.Request.Required = r.request != reflect.TypeFor[deployment]() && r.request != reflect.TypeFor[rollback]()
 	}
-	text := ofType("string")
 	for _, name := range regexp.MustCompile(`\{(\w+)\}`).FindAllStringSubmatch(r.path, -1) {
 		op.Parameters = append(op.Parameters, parameter{Name: name[1], In: "path", Required: true, Schema: text})
 	}
@@ -128,9 +135,12 @@ func (s schemas) of(t reflect.Type) *registry.Schema {
 	if s[name] == nil {
 		s[name] = &registry.Schema{Type: []string{"object"}, Properties: schemas{}}
 		for _, field := range reflect.VisibleFields(t) {
-			key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-			if key != "" && key != "-" {
-				s[name].Properties[key] = s.of(field.Type)
+			key, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+			if key == "" || key == "-" {
+				continue
+			}
+			if s[name].Properties[key] = s.of(field.Type); !strings.Contains(options, "omit") {
+				s[name].Required = append(s[name].Required, key)
 			}
 		}
 	}

@@ -213,11 +213,7 @@ func condition(r *http.Request) (c registry.Condition) {
 
 var errTooLarge = fmt.Errorf("the body is larger than %d MiB", conf.MaxJSONBytes>>20)
 
-// readBody refuses a query, since a dry_run that the call does not have would go unheeded.
 func readBody(r *http.Request) ([]byte, error) {
-	if r.URL.RawQuery != "" {
-		return nil, ArgumentError("this call takes its arguments in the body, and none in the query")
-	}
 	text, err := io.ReadAll(io.LimitReader(r.Body, conf.MaxJSONBytes+1))
 	if err != nil {
 		return nil, ArgumentError("the body cannot be read: " + err.Error())

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"errors"
 	"net/http"
 	"reflect"
 )
@@ -28,10 +29,19 @@ func routes(node Node) []route {
 	return append(all, document(http.MethodGet, "/openapi.json", "Give this document.", func(*http.Request) (openAPI, error) { return describeAPI(routes(node)), nil }))
 }
 
+// ServeHTTP refuses a query on a change that takes none, since a dry_run would go unheeded.
+func (r route) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	if r.method != http.MethodGet && r.query == nil && request.URL.RawQuery != "" {
+		replyError(w, http.StatusBadRequest, errors.New("this call takes no arguments in the query"))
+		return
+	}
+	r.handler.ServeHTTP(w, request)
+}
+
 // tagged is a reply with an ETag.
 type tagged interface{ tag() string }
 
-// nothing is the reply that has no body.
+// nothing is the reply that has nothing to say: an empty object.
 type nothing struct{}
 
 // document makes a call that gives one JSON document.

@@ -49,6 +49,8 @@ func TestBadBodiesChangeNothing(t *testing.T) {
 		code       int
 	}{
 		{"/deploy?dry_run=true", "", http.StatusBadRequest},
+		{"/reload?dry_run=true", "", http.StatusBadRequest},
+		{"/sinks/{id}/dead/replay?dry_run=true", "", http.StatusBadRequest},
 		{"/deploy", `{"dry_run":true}`, http.StatusBadRequest},
 		{"/deploy", `{"note":"\u001b[2J"}`, http.StatusBadRequest},
 		{"/rollback", `{"to":-1}`, http.StatusBadRequest},
