@@ -30,6 +30,9 @@ var errTooLarge = errors.New("as JSON the message is larger than " + policy.Size
 // finding repeats among them takes quadratic time.
 const maxParameters = 256
 
+// earliestNow is the start of 2026. A clock before it has not been set, and tells no year.
+const earliestNow = 1767225600 * int64(time.Second)
+
 // Parser reads messages. It is not safe for concurrent use.
 type Parser struct {
 	// Zone is that of RFC 3164's times, which name none.
@@ -52,7 +55,7 @@ type parameter struct{ name, escaped []byte }
 // its time if the message has one. The event comes with the time of arrival.
 // After an error the payload is the line itself.
 func (p *Parser) Parse(line []byte, e *event.Event) error {
-	nanos, timed, err := p.parse(line, e.Time)
+	nanos, timed, err := p.parse(line, e.Time, e.DeviceTime || e.Time >= earliestNow)
 	switch {
 	case !utf8.Valid(line):
 		e.Kind, e.Payload = event.Binary, line
@@ -70,7 +73,7 @@ func (p *Parser) Parse(line []byte, e *event.Event) error {
 	return nil
 }
 
-func (p *Parser) parse(line []byte, now int64) (nanos int64, timed bool, err error) {
+func (p *Parser) parse(line []byte, now int64, knowsYear bool) (nanos int64, timed bool, err error) {
 	value, n := priority(line)
 	if n == 0 {
 		return 0, false, fault("no priority from <0> to <191> starts the line")
@@ -88,7 +91,11 @@ func (p *Parser) parse(line []byte, now int64) (nanos int64, timed bool, err err
 		if !p.readTime(written, now) {
 			return 0, false, fault("no valid time follows the priority")
 		}
-		p.json = append(append(append(p.json, `"timestamp":"`...), p.last.text...), '"', ',')
+		if timed = knowsYear || written[0] <= '9'; timed {
+			p.json = append(append(append(p.json, `"timestamp":"`...), p.last.text...), '"', ',')
+		} else { // the time of arrival is corrected later, which a guessed year would not be
+			p.json = append(field.AppendString(append(p.json, `"written_time":`...), written), ',')
+		}
 	}
 	if modern {
 		rest, err = p.modernHeader(rest)

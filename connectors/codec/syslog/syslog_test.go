@@ -62,6 +62,15 @@ func TestWellFormedMessagesGoOutAsTheyCame(t *testing.T) {
 	}
 }
 
+func TestAClockThatIsNotSetGivesNoYear(t *testing.T) {
+	e := event.Event{Time: int64(time.Minute)}
+	err := new(Parser).Parse([]byte("<13>May  6 12:00:00 h a: b"), &e)
+	const want = `{"facility":"user","severity":"notice","written_time":"May  6 12:00:00","hostname":"h","app_name":"a","message":"b"}`
+	if err != nil || string(e.Payload) != want || e.DeviceTime || e.Time != int64(time.Minute) {
+		t.Errorf("gave %v and %s at %d", err, e.Payload, e.Time)
+	}
+}
+
 func TestBrokenMessagesAreKeptAndRelayed(t *testing.T) {
 	for _, line := range broken {
 		e, err := decode(line)
