@@ -44,13 +44,13 @@ func (c *column) node(described receipt.Column) parquet.Node {
 	case kindDecimal:
 		n = parquet.Decimal(0, 20, parquet.FixedLenByteArrayType(decimalBytes))
 	case kindDouble:
-		n = parquet.Leaf(parquet.DoubleType)
+		n = parquet.Leaf(ownBounds{parquet.DoubleType})
 	case kindInstant, kindLocalTime:
 		n = parquet.TimestampAdjusted(parquet.Microsecond, c.Kind == kindInstant)
 	case kindString, kindJSON:
-		n = parquet.Leaf(shortBounds{parquet.String().Type()})
+		n = parquet.Leaf(ownBounds{parquet.String().Type()})
 	case kindBinary:
-		n = parquet.Leaf(shortBounds{parquet.ByteArrayType})
+		n = parquet.Leaf(ownBounds{parquet.ByteArrayType})
 	}
 	if n.Leaf() {
 		n = parquet.Encoded(parquet.Leaf(weighed{n.Type()}), c.encoding())

@@ -2,6 +2,8 @@ package columnar
 
 import (
 	"bytes"
+	"math"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go"
@@ -32,8 +34,8 @@ func (d weighedDictionary) Size() int64 {
 }
 
 func (d weighedDictionary) Type() parquet.Type {
-	if d.isText {
-		return shortBounds{d.Dictionary.Type()}
+	if t := d.Dictionary.Type(); d.isText || t.Kind() == parquet.Double {
+		return ownBounds{t}
 	}
 	return d.Dictionary.Type()
 }
@@ -41,23 +43,45 @@ func (d weighedDictionary) Type() parquet.Type {
 // boundBytes is how much of a value goes into the statistics.
 const boundBytes = 64
 
-// shortBounds is a type of byte arrays whose statistics are cut short. The
-// library keeps each row group's least and greatest value whole, in memory and
-// then in the footer, and with large values that is a quarter of the file.
-type shortBounds struct{ parquet.Type }
+// ownBounds is a type of byte arrays or doubles, for which the library's
+// statistics will not do.
+type ownBounds struct{ parquet.Type }
 
-func (t shortBounds) NewColumnBuffer(columnIndex, numValues int) parquet.ColumnBuffer {
-	return shortBoundsBuffer{t.Type.NewColumnBuffer(columnIndex, numValues)}
+func (t ownBounds) NewColumnBuffer(columnIndex, numValues int) parquet.ColumnBuffer {
+	return ownBoundsBuffer{t.Type.NewColumnBuffer(columnIndex, numValues)}
 }
 
-type shortBoundsBuffer struct{ parquet.ColumnBuffer }
+type ownBoundsBuffer struct{ parquet.ColumnBuffer }
 
-func (b shortBoundsBuffer) Page() parquet.Page { return shortBoundsPage{b.ColumnBuffer.Page()} }
+func (b ownBoundsBuffer) Page() parquet.Page { return ownBoundsPage{b.ColumnBuffer.Page()} }
 
-type shortBoundsPage struct{ parquet.Page }
+type ownBoundsPage struct{ parquet.Page }
 
-func (p shortBoundsPage) Bounds() (least, greatest parquet.Value, ok bool) {
-	page := p.Page
+func (p ownBoundsPage) Bounds() (least, greatest parquet.Value, ok bool) {
+	if p.Type().Kind() == parquet.Double {
+		return doubleBounds(p.Page)
+	}
+	return shortBounds(p.Page)
+}
+
+// doubleBounds holds every number of the page, and is never NaN. In a page with a
+// dictionary the library forgets the values before a NaN, and readers would skip them.
+func doubleBounds(page parquet.Page) (least, greatest parquet.Value, ok bool) {
+	if d := page.Dictionary(); d != nil && page.NumValues() > 0 {
+		if values := d.Page().Data(); slices.ContainsFunc(values.Double(), math.IsNaN) {
+			page = d.Page()
+		}
+	}
+	if least, greatest, ok = page.Bounds(); ok && math.IsNaN(least.Double()) { // there is no number
+		return parquet.DoubleValue(math.Inf(-1)), parquet.DoubleValue(math.Inf(1)), true
+	}
+	return least, greatest, ok
+}
+
+// shortBounds cuts them short. The library keeps each row group's least and greatest
+// value whole, in memory and then in the footer, and with large values that is a
+// quarter of the file.
+func shortBounds(page parquet.Page) (least, greatest parquet.Value, ok bool) {
 	if d := page.Dictionary(); d != nil && int64(d.Len()) < page.NumValues() {
 		page = d.Page() // as true of the row group, and with fewer to compare
 	}
