@@ -153,7 +153,7 @@ func classify(r *httpsink.Reply) (class policy.Class, failed bool) {
 	if r.Status == http.StatusConflict || pastWindow(r) {
 		return policy.Refused, true
 	}
-	return httpsink.ByStatus(r)
+	return httpsink.ByStatusOfAPI(r)
 }
 
 // pastWindow knows that Prometheus 2.42 answers 500, as if trying again could

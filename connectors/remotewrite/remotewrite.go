@@ -71,5 +71,5 @@ func (c *Config) NewSink(env connectors.Env) (connectors.Sink, error) {
 
 // Check posts a request with no series.
 func (c *Config) Check(ctx context.Context, env connectors.Env) connectors.Finding {
-	return httpsink.Check(ctx, c.keys(httpsink.Snappy), httpsink.Protocol{Headers: metric.WriteHeaders()}, env)
+	return httpsink.Check(ctx, c.keys(httpsink.Snappy), httpsink.Protocol{Headers: metric.WriteHeaders(), Classify: classify}, env)
 }

@@ -75,7 +75,7 @@ func run(before, apart time.Duration, count int) (events []event.Event) {
 	return events
 }
 
-func send(t *testing.T, h *head, events []event.Event) (*sinktest.Outcome, error) {
+func send(t *testing.T, h http.Handler, events []event.Event) (*sinktest.Outcome, error) {
 	server := httptest.NewServer(h)
 	defer server.Close()
 	sink, _ := sinktest.Start(t, remotewrite.SinkKind, "{headers: {Content-Encoding: gzip}, url: "+server.URL+"}", sinktest.Env())
@@ -174,6 +174,19 @@ func TestKeys(t *testing.T) {
 		_, problems := sinktest.Configure(t, remotewrite.SinkKind, "{url: 'http://h/', "+keys+"}")
 		if !strings.Contains(problems, want) || want == "" && problems != "" {
 			t.Errorf("%s gives %q, want %q", keys, problems, want)
+		}
+	}
+}
+
+func TestAWebPageIsNeitherAnAcknowledgementNorARefusal(t *testing.T) {
+	for _, status := range []int{http.StatusOK, http.StatusBadRequest} {
+		_, err := send(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			w.WriteHeader(status)
+			_, _ = io.WriteString(w, "<!DOCTYPE html><html>Please sign in</html>")
+		}), run(time.Minute, time.Second, 5))
+		if err == nil || policy.Classify(err).Class != policy.Blocked {
+			t.Errorf("a page with %d gives %v", status, err)
 		}
 	}
 }
