@@ -37,7 +37,7 @@ type greeting struct {
 // welcome is what CONNACK says, with the defaults of what it leaves out.
 type welcome struct {
 	resumed                bool
-	keepAlive              time.Duration
+	keepAlive, expiry      time.Duration
 	window, maxPacketBytes int
 	maxQoS                 int
 	retains                bool
@@ -81,7 +81,7 @@ func (d dialect) readConnack(body []byte, g greeting) (welcome, error) {
 		return welcome{}, errMalformed
 	}
 	w := welcome{
-		resumed: body[0]&1 != 0, keepAlive: g.keepAlive,
+		resumed: body[0]&1 != 0, keepAlive: g.keepAlive, expiry: g.expiry,
 		window: math.MaxUint16, maxPacketBytes: maxPacketBytes, maxQoS: 1, retains: true,
 	}
 	p := v5.Connack{ReasonCode: body[1], Properties: new(v5.Properties)}
@@ -99,6 +99,9 @@ func (d dialect) readConnack(body []byte, g greeting) (welcome, error) {
 	}
 	if n := p.Properties.ServerKeepAlive; n != nil && *n > 0 {
 		w.keepAlive = time.Duration(*n) * time.Second
+	}
+	if n := p.Properties.SessionExpiryInterval; n != nil {
+		w.expiry = time.Duration(*n) * time.Second
 	}
 	if n := p.Properties.ReceiveMaximum; n != nil && *n > 0 {
 		w.window = int(*n)
@@ -118,17 +121,19 @@ func (d dialect) readConnack(body []byte, g greeting) (welcome, error) {
 // requestID is the packet id of every request, as only one is out at a time.
 const requestID = 1
 
-func (d dialect) writeSubscribe(w io.Writer, filter string, qos byte) error {
+// writeSubscribe declines the retained messages if they are stored, which 3.1.1 cannot.
+func (d dialect) writeSubscribe(w io.Writer, filter string, qos byte, retainedStored bool) error {
 	if !d.v5 {
 		return (&v3.SubscribePacket{
 			FixedHeader: v3.FixedHeader{MessageType: v3.Subscribe, Qos: 1}, MessageID: requestID, Topics: []string{filter}, Qoss: []byte{qos},
 		}).Write(w)
 	}
 	const retainedOnlyIfNew = 1
-	_, err := (&v5.Subscribe{
-		PacketID: requestID, Properties: new(v5.Properties),
-		Subscriptions: []v5.SubOptions{{Topic: filter, QoS: qos, RetainHandling: retainedOnlyIfNew}},
-	}).WriteTo(w)
+	options := v5.SubOptions{Topic: filter, QoS: qos}
+	if retainedStored {
+		options.RetainHandling = retainedOnlyIfNew
+	}
+	_, err := (&v5.Subscribe{PacketID: requestID, Properties: new(v5.Properties), Subscriptions: []v5.SubOptions{options}}).WriteTo(w)
 	return err
 }
 

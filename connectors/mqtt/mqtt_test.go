@@ -128,6 +128,7 @@ func TestSourceFailures(t *testing.T) {
 		class  policy.Class
 	}{
 		"wrong username or password": {"\x20\x02\x00\x04", policy.Blocked},
+		"so long a keep_alive":       {"\x20\x02\x00\x02", policy.Blocked},
 		"not authorized":             {"\x20\x03\x00\x87\x00", policy.Blocked},
 		"not an MQTT broker":         {"HTTP/1.1 400 Bad Request\r\n", policy.Passing},
 		"deadline exceeded":          {"", policy.Passing},

@@ -25,7 +25,8 @@ func meaning(code byte) (string, policy.Class) {
 	case unsupportedVersion:
 		return "it does not speak this version of MQTT", policy.Blocked
 	case badClientID:
-		return "it does not take this client_id", policy.Blocked
+		// Mosquitto has no other code in that version for one above its max_keepalive.
+		return "it does not take this client_id or, in MQTT 3.1.1, so long a keep_alive", policy.Blocked
 	case badCredentials:
 		return "wrong username or password", policy.Blocked
 	case notAuthorized:

@@ -83,6 +83,9 @@ func (s *source) Run(ctx context.Context, out connectors.Publisher) error {
 	}
 	defer conn.close()
 	s.env.Log.Info("connected", "broker", s.config.address(), "protocol", conn.String(), "client_id", g.clientID, "resumed", conn.resumed)
+	if conn.expiry < g.expiry.Truncate(time.Second) {
+		s.env.Log.Warn("the broker keeps the session for less than session_expiry, so a longer outage loses messages", "kept_for", conn.expiry)
+	}
 
 	running, stop := context.WithCancel(ctx)
 	defer stop()

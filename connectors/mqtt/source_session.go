@@ -150,7 +150,9 @@ func (s *session) establish(ctx context.Context) error {
 		return err
 	}
 	for _, filter := range s.config.Topics {
-		code, err := s.ask(ctx, v5.SUBACK, func(w io.Writer) error { return s.conn.writeSubscribe(w, filter, byte(s.config.QoS)) })
+		code, err := s.ask(ctx, v5.SUBACK, func(w io.Writer) error {
+			return s.conn.writeSubscribe(w, filter, byte(s.config.QoS), !slices.Contains(s.fresh, filter))
+		})
 		switch {
 		case err != nil:
 			return err
