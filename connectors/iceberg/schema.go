@@ -82,8 +82,18 @@ func (t dataType) MarshalJSON() ([]byte, error) {
 // reads reports whether a column of this type can read a file's values of another.
 // A table's owner may have widened it.
 func (t dataType) reads(stored dataType) bool {
-	isDecimal := func(t dataType) bool { return strings.HasPrefix(t.kind, "decimal") }
-	return t.kind == stored.kind || t.kind == string(receipt.Long) && stored.kind == string(receipt.Int) || isDecimal(t) && isDecimal(stored)
+	if t.kind == stored.kind || t.kind == string(receipt.Long) && stored.kind == string(receipt.Int) {
+		return true
+	}
+	precision, scale := t.decimal()
+	storedPrecision, storedScale := stored.decimal()
+	return storedPrecision > 0 && precision >= storedPrecision && scale == storedScale
+}
+
+// decimal gives zeros for any other type.
+func (t dataType) decimal() (precision, scale int) {
+	_, _ = fmt.Sscanf(strings.ReplaceAll(t.kind, " ", ""), "decimal(%d,%d)", &precision, &scale)
+	return precision, scale
 }
 
 func columnsOf(file []receipt.Column) []column {

@@ -81,3 +81,15 @@ func FuzzMetadata(f *testing.F) {
 		}
 	})
 }
+
+func TestADeclaredDecimalIsReplacedOnlyIfItReadsTheFiles(t *testing.T) {
+	const replaced, kept = "v:3000", "v:5 v_decimal:3000"
+	for declared, want := range map[string]string{
+		"decimal(20,0)": replaced, "decimal(38, 0)": replaced, "decimal(19, 0)": kept, "decimal(38, 2)": kept, "long": kept,
+	} {
+		e := evolution{columns: []column{{ID: 5, Name: "v", Type: dataType{kind: declared}}}, unwritten: true}
+		if err := e.add([]receipt.Column{{ID: 3000, Name: "v", Type: receipt.Decimal}}); err != nil || spell(e.columns) != want {
+			t.Errorf("%s gave %s: %v", declared, spell(e.columns), err)
+		}
+	}
+}
