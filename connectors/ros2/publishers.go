@@ -1,6 +1,7 @@
 package ros2
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"sync"
@@ -18,11 +19,20 @@ type attachment struct {
 	publisher      [idBytes]byte
 }
 
+// parseAttachment also takes the older form, in which each part follows its name.
 func parseAttachment(b []byte) (a attachment, ok bool) {
-	if len(b) != 8+8+1+idBytes || b[16] != idBytes {
+	if b = bytes.TrimPrefix(b, []byte("\x0fsequence_number")); len(b) < 8 {
 		return a, false
 	}
-	a = attachment{int64(binary.LittleEndian.Uint64(b)), int64(binary.LittleEndian.Uint64(b[8:])), [idBytes]byte(b[17:])}
+	a.sequence = int64(binary.LittleEndian.Uint64(b))
+	if b = bytes.TrimPrefix(b[8:], []byte("\x10source_timestamp")); len(b) < 8 {
+		return a, false
+	}
+	a.time = int64(binary.LittleEndian.Uint64(b))
+	if b = bytes.TrimPrefix(b[8:], []byte("\x0asource_gid")); len(b) != 1+idBytes || b[0] != idBytes {
+		return a, false
+	}
+	a.publisher = [idBytes]byte(b[1:])
 	return a, a.sequence >= 0
 }
 
