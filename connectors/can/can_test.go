@@ -50,6 +50,7 @@ func TestWhatTheDatabaseDoesNotKnowIsKeptRaw(t *testing.T) {
 (1.0) can0 20000004#0004000000000000
 (1.0) can0 7FF##3000102030405060708090A0B
 (1.0) can0 7FF#1122334455667788_E
+(1.0) can0 7FF#01.0203.04.05.06.07.08
 (1.0) can0 000#`, "dbc: "+write(t, engine), nil)
 	wantLines(t, stored,
 		`can0/Engine {"Speed":2.5,"Gear":1,"Gear_text":"Rückwärts"}`,
@@ -60,6 +61,7 @@ func TestWhatTheDatabaseDoesNotKnowIsKeptRaw(t *testing.T) {
 		`can0/20000004 {"id":"20000004","type":"error","data":"0004000000000000"}`,
 		`can0/7FF {"id":"7FF","type":"fd","flags":"brs,esi","data":"000102030405060708090A0B"}`,
 		`can0/7FF {"id":"7FF","type":"classic","data":"1122334455667788"}`,
+		`can0/7FF {"id":"7FF","type":"classic","data":"0102030405060708"}`,
 		`can0/000 {"id":"000","type":"classic","data":""}`)
 	if a, b := stored.Events[0], stored.Events[1]; a.Time != 1700000000000000001 || b.Time != 1700000000500000000 || !a.DeviceTime {
 		t.Errorf("the times are %d and %d", a.Time, b.Time)
@@ -72,6 +74,7 @@ func TestALineThatIsNoFrameIsKeptWithItsCause(t *testing.T) {
 		"can0  100   [1]  0A": errNotCandump, "(1,5) can0 100#0A": errTime, "(99999999999.0) can0 100#0A": errTime,
 		"(1.0) can0 800#0A": errIdentifier, "(1.0) can0 1000#0A": errIdentifier, "(1.0) can0 100#0A0": errData,
 		"(1.0) can0 100#000102030405060708": errData, "(1.0) can0 100#0A 0B": errNotCandump,
+		"(1.0) can0 01200#80:00:00000001#0A":                 errXL,
 		strings.Repeat("x", lineBytes) + "(1.0) can0 100#0A": errNotCandump,
 	} {
 		events := replayed(t, good+line+"\n"+good, "", nil).Events

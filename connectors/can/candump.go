@@ -14,6 +14,7 @@ var (
 	errNotCandump = errors.New("this is not a line of candump -l, such as (1700000000.123456) can0 1A3#0011")
 	errTime       = errors.New("the time is not seconds since 1970 with at most nine decimals")
 	errIdentifier = errors.New("the identifier is not 3 hexadecimal digits up to 7FF, or 8")
+	errXL         = errors.New("this is a CAN XL frame, which is not read")
 	errData       = errors.New("the data is not whole hexadecimal bytes, at most 8, or 64 in an FD frame")
 )
 
@@ -43,6 +44,8 @@ func (f *frame) parse(line []byte) (bus []byte, err error) {
 		f.id = uint32(n)
 	case ok && len(id) == 8 && n <= unix.CAN_EFF_MASK:
 		f.id = uint32(n) | unix.CAN_EFF_FLAG
+	case ok && len(id) == 5 && bytes.Contains(body, []byte("#")):
+		return nil, errXL
 	default:
 		return nil, errIdentifier
 	}
@@ -68,6 +71,9 @@ func (f *frame) parseBody(body []byte) bool {
 		size, ok := number(body[1:], 10)
 		f.id, f.size = f.id|unix.CAN_RTR_FLAG, int(size)
 		return len(body) == 1 || ok && size <= unix.CAN_MAX_DLEN
+	}
+	if bytes.IndexByte(body, '.') >= 0 { // canplayer takes dots between the bytes
+		body = bytes.ReplaceAll(body, []byte("."), nil)
 	}
 	if len(body) > 2*limit {
 		return false

@@ -255,7 +255,7 @@ func FuzzReply(f *testing.F) {
 }
 
 func TestEachStandardExceptionHasAMeaning(t *testing.T) {
-	for code, standard := range []bool{1: true, 2: true, 3: true, 4: true, 5: true, 6: true, 8: true, 10: true, 11: true} {
+	for code, standard := range []bool{1: true, 2: true, 3: true, 4: true, 5: true, 6: true, 7: true, 8: true, 10: true, 11: true} {
 		if text := exception(code).Error(); strings.Contains(text, "not a standard") == standard {
 			t.Error(text)
 		}

@@ -83,6 +83,7 @@ const (
 	deviceFailure   exception = 4
 	stillWorking    exception = 5
 	deviceBusy      exception = 6
+	negativeAck     exception = 7
 	memoryParity    exception = 8
 	noGatewayPath   exception = 10
 	noGatewayReply  exception = 11
@@ -101,6 +102,8 @@ func (e exception) Error() string {
 		meaning = "device failure"
 	case stillWorking:
 		meaning = "the device needs more time for the request"
+	case negativeAck:
+		meaning = "negative acknowledge"
 	case memoryParity:
 		meaning = "a parity error in the device's memory"
 	case deviceBusy:
