@@ -7,6 +7,7 @@ import (
 
 	"github.com/outfall/outfall/connectors"
 	"github.com/outfall/outfall/connectors/conf"
+	"github.com/outfall/outfall/policy"
 )
 
 // CodeLiteralSecret is the code of a credential that is written out where it may
@@ -44,11 +45,18 @@ func (s *shapes) of(section string, node *conf.Node) conf.Key {
 	}
 	list, _ := s.top.Find(section)
 	shape = *list.Item
-	shape.Keys = slices.Clone(shape.Keys)
+	// A source may have this key in two places, where it is ignored.
+	var ignored []conf.Key
+	if section == sources {
+		delivery, _ := conf.Declare(new(policy.Sending)).Find("delivery")
+		ignored = append(ignored, delivery)
+	}
+	shape.Keys = slices.Concat(shape.Keys, ignored)
 	for i, k := range shape.Keys {
 		switch k.Name {
 		case "config":
 			shape.Keys[i] = s.config(section, kind)
+			shape.Keys[i].Keys = append(shape.Keys[i].Keys, ignored...)
 		case "steps":
 			k.Item = &conf.Key{Shape: conf.Group}
 			for _, step := range s.kinds.Steps {

@@ -299,11 +299,19 @@ func TestLiteralSecretsAreKeptAndNeverShown(t *testing.T) {
 	}
 }
 
+func TestASourcesIgnoredDeliveryIsNoSecret(t *testing.T) {
+	const source = `{"id":"a","kind":"tick","delivery":{"mode":"at_least_once"},"config":{"delivery":{"mode":"best_effort"}}}`
+	if shown := newSite(t, managedFile).add("sources", source).Definition; string(shown) != source {
+		t.Errorf("it is shown as %s", shown)
+	}
+}
+
 func TestReferencesAreNoLiteralSecrets(t *testing.T) {
 	for config, literal := range map[string]bool{
 		`"token":"${env:A}"`: false, `"token":"Bearer ${file:/a/b}"`: false, `"url":"https://me:${file:/a/b}@a.test/x@y?k=${env:A}&l=${cred:b}"`: false,
 		`"token":"${env:A:-b}"`: true, `"token":"$${env:A}"`: true, `"token":"s3cr3t${env:A}"`: true, `"token":"\u0000"`: true,
-		`"url":"https://token@a.test"`: true, `"url":"https://me:p@ss@a.test"`: true, `"url":"https://me:${env:A:-b/c}@a.test"`: true, `"url":"https://a.test?k=${env:A}&l=m"`: true,
+		`"url":"https://token@a.test"`: true, `"url":"https://token:@a.test:1/@"`: true, `"url":"https://${env:A}:@a.test"`: false,
+		`"url":"https://me:p@ss@a.test"`: true, `"url":"https://me:${env:A:-b/c}@a.test"`: true, `"url":"https://a.test?k=${env:A}&l=m"`: true,
 	} {
 		if got := parseBundle(t, `{"sinks":[`+post("a", config)+`]}`).LiteralSecrets(); (len(got) > 0) != literal {
 			t.Errorf("%s gave %v", config, got)

@@ -62,7 +62,8 @@ var (
 	// onlyReferences allows what joins them, and a scheme such as Bearer.
 	onlyReferences = regexp.MustCompile(`^(?:(?:[A-Za-z]{1,12} )?\x00+(?:[: ]\x00+)*)?$`)
 	referredQuery  = regexp.MustCompile(`^(?:(?:[\w.-]+=)?\x00+(?:&|$))*$`)
-	urlUser        = regexp.MustCompile(`//(?:[^/?:]*:)?([^/?]*)@`)
+	// urlUser finds the password, or a name that has none and so is a token.
+	urlUser = regexp.MustCompile(`//(?:[^/?:]*:([^/?]+)|([^/?:]*):?)@`)
 )
 
 // shadow gives text of the same length in which references cannot be taken for anything else.
@@ -109,8 +110,11 @@ func redactURL(text string) string {
 		text = text[:len(before)+1] + Redacted
 	}
 	dark, _, _ = strings.Cut(dark, "?")
-	if at := urlUser.FindStringSubmatchIndex(dark); at != nil && strings.Trim(dark[at[2]:at[3]], bareReference) != "" {
-		text = text[:at[2]] + Redacted + text[at[3]:]
+	if at := urlUser.FindStringSubmatchIndex(dark); at != nil {
+		// The group that did not match is at -1.
+		if start, end := max(at[2], at[4]), max(at[3], at[5]); strings.Trim(dark[start:end], bareReference) != "" {
+			text = text[:start] + Redacted + text[end:]
+		}
 	}
 	return text
 }

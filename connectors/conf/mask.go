@@ -53,9 +53,9 @@ func inWord(text string, i int) bool {
 func (u URL) Secrets() (secrets []string) {
 	whole := u.Reveal()
 	if user := whole.User; user != nil {
-		password, hasPassword := user.Password()
+		password, _ := user.Password()
 		secrets = append(secrets, password, base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
-		if !hasPassword {
+		if password == "" {
 			secrets = append(secrets, user.Username())
 		}
 	}

@@ -61,10 +61,10 @@ func (u URL) String() string {
 	}
 	whole := u.read()
 	var user, query string
-	if _, hasPassword := whole.User.Password(); hasPassword {
+	if password, _ := whole.User.Password(); password != "" {
 		user = url.User(whole.User.Username()).String() + ":" + Redacted + "@"
 	} else if whole.User != nil {
-		// A name with no password is a token.
+		// A name with no password, or an empty one, is a token.
 		user = Redacted + "@"
 	}
 	if whole.RawQuery != "" {
