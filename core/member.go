@@ -18,24 +18,19 @@ type member struct {
 	// changing guards the rest. stop ends the agent, and waits for it.
 	stop func()
 	// trial is nil unless one is on.
-	trial *trial
+	trial    *trial
+	reprieve reprieve
 }
 
 // joinFleet makes the agent, if the node has a fleet or a trial to end. changing is held.
 func (n *Node) joinFleet(def *registry.Definition) {
-	starting := n.def.Node.DataDir == ""
-	if n.member.agent.Load() != nil || def.Fleet == nil && !starting {
+	if n.member.agent.Load() != nil || def.Fleet == nil && n.member.trial == nil {
 		return
 	}
 	agent := fleet.NewAgent(fleet.Options{
 		Host: host{n}, DataDir: string(def.Node.DataDir), Machine: strings.Join(n.store.Identity(), " "),
 		Build: n.options.Version, Dial: n.link.Dial, Log: n.log,
 	})
-	if agent.OnTrial() {
-		n.member.trial = &trial{interrupted: true}
-	} else if def.Fleet == nil {
-		return
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	n.member.agent.Store(agent)
@@ -56,6 +51,7 @@ func (n *Node) joinFleet(def *registry.Definition) {
 
 // followFleet is called with changing held, as each definition is applied.
 func (n *Node) followFleet(def *registry.Definition) {
+	n.joinFleet(def)
 	agent := n.member.agent.Load()
 	if agent == nil {
 		return
@@ -88,7 +84,7 @@ func (n *Node) describeFleet(node *status.Node) {
 type host struct{ *Node }
 
 func (h host) Revision() (number uint64, byFleet bool) {
-	r := h.Node.Revision()
+	r := h.registry.Current()
 	return r.Number, r.Origin == fleetOrigin
 }
 

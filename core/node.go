@@ -106,6 +106,7 @@ func Start(def *registry.Definition, o Options) (*Node, error) {
 	n.defaultID = defaultID(n.store)
 	n.changing.Lock()
 	defer n.changing.Unlock()
+	def = n.undoTrial(def)
 	if err := n.openStreams(def); err != nil {
 		return nil, errors.Join(err, n.store.Close())
 	}

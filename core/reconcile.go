@@ -8,6 +8,7 @@ import (
 	"github.com/outfall/outfall/core/deliver"
 	"github.com/outfall/outfall/core/sockets"
 	"github.com/outfall/outfall/core/status"
+	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/registry"
 	"github.com/outfall/outfall/streams"
 )
@@ -67,7 +68,7 @@ func (n *Node) apply(def *registry.Definition, saveCursors func()) status.Reload
 	n.configureStreams(def)
 	n.applyUplink(def)
 	sinks, fresh := n.subscribe(def, stale)
-	n.guardTrial(def, fresh, stale)
+	n.guardTrial(fresh, stale)
 	saveCursors()
 	for _, s := range stale {
 		result.Stopped = append(result.Stopped, s.String())
@@ -120,11 +121,14 @@ func byID[T interface{ id() string }](all []T) map[string]T {
 func (n *Node) configureStreams(def *registry.Definition) {
 	n.store.SetMinFree(def.Node.MinFree)
 	n.store.SetClockWait(def.Node.ClockWait.Std())
+	configure := func(name streams.Name, settings policy.Stream) {
+		n.store.Find(name).Configure(n.member.reprieve.stream(name, settings))
+	}
 	for _, s := range def.Streams {
-		n.store.Find(streams.Name{ID: s.ID}).Configure(s.Stream)
+		configure(streams.Name{ID: s.ID}, s.Stream)
 	}
 	for _, s := range consumers(def) {
-		n.store.Find(streams.Name{ID: s.ID, Dead: true}).Configure(s.DeadLetters.Stream())
+		configure(streams.Name{ID: s.ID, Dead: true}, s.DeadLetters.Stream())
 	}
 }
 
@@ -137,7 +141,7 @@ func (n *Node) subscribe(def *registry.Definition, stale []*sink) (sinks, fresh 
 		readers[d.Stream] = append(readers[d.Stream], d.ID)
 		forwarded[d.Stream] = forwarded[d.Stream] || d.Config.Traits().Forwards
 		s := &sink{def: d, meter: new(deliver.Meter), dialer: new(sockets.Dialer)}
-		s.sub = n.store.Find(streams.Name{ID: d.Stream}).Subscribe(d.ID, d.Consumer, d.OneOff)
+		s.sub = n.store.Find(streams.Name{ID: d.Stream}).Subscribe(d.ID, n.member.reprieve.consumer(&d), d.OneOff)
 		s.letters = deliver.OpenDeadLetters(n.store.Find(streams.Name{ID: d.ID, Dead: true}))
 		if d.Config.Traits().Leaves != "" {
 			s.receipts = n.store.Find(streams.Name{ID: registry.ReceiptsOf(d.ID)})
@@ -157,6 +161,7 @@ func (n *Node) subscribe(def *registry.Definition, stale []*sink) (sinks, fresh 
 			s.consumer, s.running = old.consumer, old.running
 		}
 	}
+	n.member.reprieve.addReaders(readers)
 	for _, s := range n.store.Streams() {
 		if s.Name().Dead {
 			deliver.OpenDeadLetters(s) // also those of a removed sink stay until purged

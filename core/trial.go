@@ -13,6 +13,7 @@ import (
 	"github.com/outfall/outfall/core/fleet"
 	"github.com/outfall/outfall/core/status"
 	"github.com/outfall/outfall/core/uplink"
+	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/registry"
 	"github.com/outfall/outfall/streams"
 )
@@ -26,13 +27,13 @@ const (
 // trial is what the node needs to judge a fleet's revision, and to undo it.
 //
 // A wrong destination may take events as well as refuse them. So each sink that
-// starts during a trial holds the log from where it started, which reaches the
-// disk with its cursor, and going back rewinds it to there.
+// starts with another during a trial holds the log from where it started, which
+// reaches the disk with its cursor, and going back rewinds it to there.
 type trial struct {
-	// interrupted is set until the sinks have started, if the trial was the last process's.
-	interrupted bool
-	goingBack   bool
-	marks       map[cursorName]trialStart
+	// destinations are those from before the trial.
+	destinations map[cursorName][32]byte
+	goingBack    bool
+	marks        map[cursorName]trialStart
 	// changed names the connectors that the revision started. before and totals are from just before that.
 	changed []string
 	before  status.Node
@@ -47,56 +48,84 @@ type trialStart struct {
 	noLetters bool
 }
 
+// beginTrial is called with changing held.
+func (n *Node) beginTrial(earlier *registry.Definition) {
+	t := &trial{destinations: map[cursorName][32]byte{}, marks: map[cursorName]trialStart{}}
+	for _, s := range earlier.Sinks {
+		t.destinations[cursorName{s.Stream, s.ID}] = s.Destination
+	}
+	n.member.trial, n.member.reprieve = t, reprieveOf(earlier)
+}
+
+// undoTrial gives what a starting node runs. If the last process ended in a
+// trial, that is the revision from before, since the one on trial may be what
+// ended it. The agent then deploys that again.
+func (n *Node) undoTrial(def *registry.Definition) *registry.Definition {
+	before, interrupted := fleet.Interrupted(string(def.Node.DataDir))
+	if !interrupted {
+		return def
+	}
+	if n.registry.Current().Origin == fleetOrigin {
+		for _, s := range def.Sinks {
+			if stream := n.store.Find(streams.Name{ID: s.Stream}); stream != nil {
+				sub := stream.Subscribe(s.ID, s.Consumer, s.OneOff)
+				if from, held := sub.Held(); held {
+					n.rewindTo(s.ID, sub, from)
+					sub.Hold(nil)
+				}
+			}
+		}
+		if r, err := n.registry.Revision(before); err == nil { // else the agent says why it cannot go back
+			def = def.Salvage(r.Bundle)
+		}
+	}
+	n.beginTrial(def)
+	return def
+}
+
 // guardTrial is called as a definition is applied, once every sink has its
 // cursor and before those are saved. Neither fresh nor stale sinks are running.
-func (n *Node) guardTrial(def *registry.Definition, fresh, stale []*sink) {
-	n.joinFleet(def)
+func (n *Node) guardTrial(fresh, stale []*sink) {
 	// A task's hold is its own, and its output cannot be taken back.
 	isTask := func(s *sink) bool { return s.task != nil }
-	fresh, stale = slices.DeleteFunc(slices.Clone(fresh), isTask), slices.DeleteFunc(slices.Clone(stale), isTask)
+	fresh = slices.DeleteFunc(slices.Clone(fresh), isTask)
 	t := n.member.trial
-	if t == nil {
+	switch {
+	case t == nil:
 		for _, s := range fresh {
 			s.sub.Hold(nil) // one that a crash left behind
 		}
-		return
-	}
-	if t.marks == nil {
-		t.marks, t.totals = map[cursorName]trialStart{}, n.totals()
-	}
-	letters := describeLetters(n.store.Streams())
-	for _, s := range slices.Concat(stale, fresh) {
-		name := cursorName{s.def.Stream, s.def.ID}
-		m, marked := t.marks[name]
-		switch {
-		case marked:
-		case t.interrupted:
-			m.cursor, marked = s.sub.Held()
-		default:
-			_, m.cursor, _ = s.sub.Bounds()
-			m.noLetters = letters[s.def.ID].Pending == 0
+	case t.goingBack:
+		for _, s := range slices.Concat(stale, fresh) {
+			m, marked := t.marks[cursorName{s.def.Stream, s.def.ID}]
+			if marked && n.rewindTo(s.def.ID, s.sub, m.cursor) && m.noLetters { // every letter is then a copy of a pending event
+				_, _ = s.letters.Purge() // a failure to write the cursors is logged, and tried again
+			}
 		}
-		m.sub = s.sub
-		m.sub.Hold(new(m.cursor))
-		t.marks[name] = m
-		// The crash may have come after the revision was taken back, and before the rewind.
-		if marked && (t.goingBack || t.interrupted) {
-			n.rewindTo(s, m)
+	default:
+		letters := describeLetters(n.store.Streams())
+		for _, s := range fresh {
+			name := cursorName{s.def.Stream, s.def.ID}
+			_, marked := t.marks[name]
+			// What the same destination has taken must not go to it again.
+			if marked || t.destinations[name] == s.def.Destination && s.def.Config.Settings().Delivery.Mode == policy.AtLeastOnce {
+				continue
+			}
+			_, cursor, _ := s.sub.Bounds()
+			t.marks[name] = trialStart{s.sub, cursor, letters[s.def.ID].Pending == 0}
+			s.sub.Hold(&cursor)
 		}
 	}
-	t.interrupted = false
 }
 
-func (n *Node) rewindTo(s *sink, m trialStart) {
-	_, cursor, _ := s.sub.Bounds()
-	move := s.sub.MoveTo(min(m.cursor, cursor), false)
-	if move.Again == 0 {
-		return
+// rewindTo reports whether there were settled events from the offset on, and all are pending again.
+func (n *Node) rewindTo(id string, sub *streams.Subscription, offset uint64) bool {
+	_, cursor, _ := sub.Bounds()
+	move := sub.MoveTo(min(offset, cursor), false)
+	if move.Again > 0 {
+		n.options.Log.Warn("events that a sink was given during a trial are pending again", "sink", id, "events", move.Again)
 	}
-	n.options.Log.Warn("events that a sink was given during a trial are pending again", "sink", s.def.ID, "events", move.Again)
-	if m.noLetters && move.To <= m.cursor { // every letter is then a copy of a pending event
-		_, _ = s.letters.Purge() // a failure to write the cursors is logged, and tried again
-	}
+	return move.Again > 0 && move.To <= offset
 }
 
 // inTrial runs do with changing held.
@@ -104,14 +133,14 @@ func (h host) inTrial(do func(*trial)) {
 	h.changing.Lock()
 	defer h.changing.Unlock()
 	if h.member.trial == nil {
-		h.member.trial = new(trial)
+		h.beginTrial(h.def)
 	}
 	do(h.member.trial)
 }
 
 func (h host) Try(bundle []byte, note string) error {
 	before := h.Stats()
-	h.inTrial(func(t *trial) { t.before = before })
+	h.inTrial(func(t *trial) { t.before, t.totals = before, h.totals() })
 	deployed, err := h.DeployBundle(bundle, fleetOrigin, note)
 	h.inTrial(func(t *trial) { t.changed = deployed.Started })
 	return forAgent(err)
@@ -138,6 +167,11 @@ func (h host) Spare() {
 				m.sub.Hold(nil)
 			}
 		}
+		if slices.ContainsFunc(h.store.Streams(), func(s *streams.Stream) bool {
+			return !s.Name().Dead && s.Trouble() != nil && !t.wasTroubled(s.Name().ID)
+		}) {
+			h.endReprieve()
+		}
 	})
 }
 
@@ -147,7 +181,12 @@ func (h host) Settle() {
 			m.sub.Hold(nil)
 		}
 		h.member.trial = nil
+		h.endReprieve()
 	})
+}
+
+func (t *trial) wasTroubled(stream string) bool {
+	return slices.ContainsFunc(t.before.Streams, func(old status.Stream) bool { return old.ID == stream && old.Trouble != "" })
 }
 
 func (h host) Vitals() (vitals []fleet.Vital) {
@@ -189,7 +228,7 @@ func (h host) Vitals() (vitals []fleet.Vital) {
 	}
 	for i := range node.Streams {
 		s := &node.Streams[i]
-		if s.Trouble != "" && !slices.ContainsFunc(t.before.Streams, func(old status.Stream) bool { return old.ID == s.ID && old.Trouble != "" }) {
+		if s.Trouble != "" && !t.wasTroubled(s.ID) {
 			vitals = append(vitals, fleet.Vital{Name: "stream " + s.ID, State: status.Blocked, Error: s.Trouble})
 		}
 	}
@@ -205,7 +244,7 @@ func (h host) checkOf(def *registry.Definition, s *sink) func(context.Context) c
 	return func(ctx context.Context) connectors.Finding {
 		var held atomic.Bool
 		env, dial := h.env(def, s.def.Connector, "sink", s.dialer), h.link.Port(s.def.ID).Dialer(s.dialer)
-		env.Log = connectors.ScrubLog(env.Log, s.def.Config)
+		env.Log, dial = connectors.ScrubLog(env.Log, s.def.Config), s.def.Confine(dial)
 		env.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dial(ctx, network, address)
 			held.Store(errors.Is(err, uplink.ErrHeld))

@@ -106,6 +106,9 @@ type Sink struct {
 	// OneOff marks a sink made from command-line overrides. Its cursor holds
 	// nothing back once the run is over.
 	OneOff bool
+	// Destination is like Fingerprint, but leaves out the keys that every sink
+	// has, which say how it sends and not what or where.
+	Destination [32]byte
 }
 
 // SetDefaults fills in the one default that is a sink's own.

@@ -1,7 +1,12 @@
 package registry
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"reflect"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/outfall/outfall/connectors/conf"
@@ -41,6 +46,23 @@ func (f *Fleet) Beat(uplink policy.Uplink) time.Duration {
 		return 10 * time.Minute
 	}
 	return time.Minute
+}
+
+// fingerprintDestinations sets each sink's Destination, by which a trial knows what it must be able to send again.
+func (l *loader) fingerprintDestinations() {
+	var general []string
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[policy.Sending]()) {
+		if key := field.Tag.Get("key"); key != "" {
+			general = append(general, `".`+key+`"`, `".`+key+`.`)
+		}
+	}
+	for i := range l.Sinks {
+		s := &l.Sinks[i]
+		own := slices.DeleteFunc(l.doc.Resolved(item(sinks, i, "config")), func(setting string) bool {
+			return slices.ContainsFunc(general, func(start string) bool { return strings.HasPrefix(setting, start) })
+		})
+		s.Destination = sha256.Sum256(fmt.Appendf(nil, "%q %q", s.Kind, own))
+	}
 }
 
 // LoadFleet reads only the key fleet of a file, for an operator's commands.

@@ -43,6 +43,7 @@ func (l *loader) hash() string {
 		settings := slices.DeleteFunc(l.doc.Typed(c.path("")), func(s string) bool { return s == defaultStream })
 		parts = append(parts, fmt.Sprint(c.role, settings))
 	}
+	l.fingerprintDestinations()
 	parts = append(parts, l.settleUplink()...)
 	for i := range l.Tasks {
 		parts = append(parts, fmt.Sprint("task", l.doc.Typed(item(tasks, i, ""))))

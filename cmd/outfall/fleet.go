@@ -178,7 +178,7 @@ func (f *fleetFlags) printOutcome(w io.Writer, o *fleet.Outcome) (err error) {
 			o.Revision, counted(uint64(len(o.Passed)), "node"), len(o.Failed), len(o.Absent))
 	}
 	if o.Halted != "" {
-		return fmt.Errorf("revision %d is halted, and no node keeps it: %s", o.Revision, oneLine(o.Halted, 3*pageWidth))
+		return fmt.Errorf("revision %d is halted, and its nodes go back: %s", o.Revision, oneLine(o.Halted, 3*pageWidth))
 	}
 	return err
 }

@@ -20,7 +20,7 @@ type Host interface {
 	// Revision is the number of what is deployed, in the node's own registry, and whether the fleet put it there.
 	Revision() (number uint64, byFleet bool)
 	// Try begins a trial: it applies a bundle, or changes nothing. Until Settle,
-	// the node keeps whatever the sinks that it changed are given.
+	// the node keeps whatever the revision before it would still need.
 	Try(bundle []byte, note string) error
 	// Vitals describes the parts that Try changed.
 	Vitals() []Vital
@@ -78,6 +78,8 @@ type Agent struct {
 	connected   bool
 	lastContact time.Time
 	lastError   *status.Error
+	// consulted is when the last reading of the plan that was answered began.
+	consulted time.Time
 }
 
 // NewAgent reads what the node remembers, and starts nothing.
@@ -90,17 +92,13 @@ func NewAgent(o Options) *Agent {
 	if a.record, err = loadRecord(o.DataDir); err != nil {
 		o.Log.Warn("the node goes on with what it has deployed, and takes the fleet's revision anew", "error", err)
 	}
+	if local, _ := o.Host.Revision(); local < a.record.Local { // the node has lost what it had deployed
+		a.record.Good, a.record.Local = Ref{}, 0
+	}
 	if t := a.record.Trial; t != nil {
 		a.attempt = &attempt{Revision: Revision{Ref: t.Ref}, state: Trying}
 	}
 	return a
-}
-
-// OnTrial reports whether a trial is on. Before Run, it is one that a restart cut short.
-func (a *Agent) OnTrial() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.record.Trial != nil
 }
 
 // Configure connects anew if the settings differ. It does not wait.

@@ -173,11 +173,11 @@ func (c *contact) follow(ctx context.Context) error {
 
 // consult reads the plan and acts on it. It says when to do so again.
 func (c *contact) consult(ctx context.Context) (next time.Duration, err error) {
-	next = beatsPerRead * c.Heartbeat
+	next, began := beatsPerRead*c.Heartbeat, time.Now()
 	p, err := c.bucket.livePlan(ctx)
 	if errors.Is(err, errUnreadable) { // reports go on, so that an operator sees the node
 		c.Log.Error("the node runs what it has", "error", err)
-		return next, nil
+		p, err = new(plan), nil
 	} else if err != nil {
 		return next, err
 	}
@@ -187,8 +187,9 @@ func (c *contact) consult(ctx context.Context) (next time.Duration, err error) {
 	wanted := p.wanted(c.ID, c.Labels)
 	c.mu.Lock()
 	due := c.attempt == nil && wanted != nil && wanted.ID != c.record.Good.ID && (c.record.Failed == nil || c.record.Failed.About.ID != wanted.ID)
+	c.consulted = began
 	if t := c.attempt; t != nil && t.halted == "" {
-		if t.released = p.wasReleased(t.ID); !t.released && !p.rolls(t.ID) {
+		if t.released = t.released || p.wasReleased(t.ID); !t.released && !p.rolls(t.ID) {
 			t.halted = "the rollout was halted"
 		}
 	}

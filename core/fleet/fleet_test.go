@@ -23,7 +23,7 @@ func TestSelectors(t *testing.T) {
 			t.Errorf("%q gives %v, %v", text, s, err)
 		}
 	}
-	for _, text := range []string{"", "site", "=a", "!=a", "site==a", "site=a,"} {
+	for _, text := range []string{"", "site", "=a", "!=a", "site==a", "site=a,", "ring!=last site=a", `site!="a"`, "site!=a*", "site!=a|b"} {
 		if s, err := ParseSelector(text); err == nil {
 			t.Errorf("%q gives %v", text, s)
 		}

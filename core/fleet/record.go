@@ -46,6 +46,15 @@ func loadRecord(dir string) (r record, err error) {
 	return r, nil
 }
 
+// Interrupted reports whether the last process ended in a trial, and gives the
+// number, in the node's own registry, of what to go back to.
+func Interrupted(dataDir string) (before uint64, interrupted bool) {
+	if r, _ := loadRecord(dataDir); r.Trial != nil { // NewAgent logs the error
+		return r.Trial.Before, true
+	}
+	return 0, false
+}
+
 // save returns once the record would survive a power cut.
 func (r record) save(dir string) error {
 	r.versioned = current()

@@ -108,6 +108,7 @@ func (o *Operator) Deploy(ctx context.Context, d Deployment) (*Outcome, error) {
 		return nil, fmt.Errorf("the end of the rollout of revision %d could not be stored or announced; unless it was released, its nodes go back by themselves: %w", r.revision.Number, err)
 	}
 	r.awaitNodes(ctx)
+	_ = r.countFailures() // to name those that cannot go back
 	slices.Sort(r.outcome.Passed)
 	slices.Sort(r.outcome.Absent)
 	return &r.outcome, nil
@@ -127,6 +128,11 @@ func (r *rollout) enlist(ctx context.Context, bundleBytes int) (ids []string, er
 	})
 	if err != nil {
 		return nil, err
+	}
+	for _, key := range r.Selector.keys() {
+		if !slices.ContainsFunc(slices.Collect(maps.Values(r.nodes)), func(s seen) bool { return s.Labels[key] != "" }) {
+			return nil, fmt.Errorf("none of the fleet's %d nodes has the label %q; outfall fleet status --json shows theirs", len(r.nodes), key)
+		}
 	}
 	byRank := map[string]string{}
 	for _, s := range r.nodes {
@@ -186,9 +192,10 @@ func (r *rollout) discard(ctx context.Context, revisions []Ref) {
 	}
 }
 
-// lost says why the plan no longer has this rollout under way, or nil.
-func (r *rollout) lost(p *plan) error {
-	switch {
+// lost says why the plan no longer has this rollout under way, or nil. A lease that has
+// run out, as while a laptop slept, is not renewed: the nodes have gone back.
+func (r *rollout) lost(p *plan, age time.Duration) error {
+	switch p.lapse(age); {
 	case p.rolls(r.revision.ID):
 		return nil
 	case p.Rollout != nil && p.Rollout.ID == r.revision.ID:
@@ -200,8 +207,8 @@ func (r *rollout) lost(p *plan) error {
 // renew keeps the lease, and wakes the nodes that have yet to begin.
 func (r *rollout) renew(ctx context.Context, sleepers []string) error {
 	r.renewed = time.Now()
-	err := r.change(ctx, func(p *plan, _ time.Duration) error {
-		err := r.lost(p)
+	err := r.change(ctx, func(p *plan, age time.Duration) error {
+		err := r.lost(p, age)
 		if err == nil {
 			p.Rollout.Through = r.through
 		}
@@ -283,8 +290,8 @@ func (r *rollout) fail(id, reason string) {
 func (r *rollout) end(ctx context.Context, cause error) error {
 	var unneeded []Ref
 	var lost error
-	err := r.change(ctx, func(p *plan, _ time.Duration) error {
-		switch lost = r.lost(p); {
+	err := r.change(ctx, func(p *plan, age time.Duration) error {
+		switch lost = r.lost(p, age); {
 		case p.wasReleased(r.revision.ID):
 		case lost != nil:
 			r.outcome.Halted = lost.Error()

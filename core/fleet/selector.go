@@ -10,22 +10,35 @@ import (
 // KEY!=VALUE. The empty one chooses every node.
 type Selector []string
 
-// ParseSelector reads conditions with commas between them.
+// ParseSelector reads conditions with commas between them. It refuses what is
+// more likely a slip than a value, since after != a slip chooses every node.
 func ParseSelector(text string) (Selector, error) {
 	var s Selector
 	for condition := range strings.SplitSeq(text, ",") {
 		key, value, found := strings.Cut(condition, "=")
 		key, negated := strings.CutSuffix(key, "!")
-		if key = strings.TrimSpace(key); !found || key == "" || strings.HasPrefix(value, "=") {
+		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+		switch {
+		case !found || key == "" || strings.HasPrefix(value, "="):
 			return nil, fmt.Errorf("%q is not KEY=VALUE or KEY!=VALUE", condition)
-		}
-		if negated {
+		case negated && strings.ContainsAny(value, `="'*|`):
+			return nil, fmt.Errorf("in %q, != takes one plain value: no quotes or patterns, and a comma before the next condition", condition)
+		case negated:
 			key += "!"
 		}
-		s = append(s, key+"="+strings.TrimSpace(value))
+		s = append(s, key+"="+value)
 	}
 	slices.Sort(s)
 	return slices.Compact(s), nil
+}
+
+// keys gives the labels that the conditions name.
+func (s Selector) keys() (keys []string) {
+	for _, condition := range s {
+		key, _, _ := strings.Cut(condition, "=")
+		keys = append(keys, strings.TrimSuffix(key, "!"))
+	}
+	return keys
 }
 
 // Matches takes a label that is missing for an empty one.

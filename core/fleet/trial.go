@@ -105,11 +105,15 @@ func (a *Agent) observe(ctx context.Context, t *attempt) (_ ending, decided bool
 	defer examiner.checks.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	var well time.Time // when the revision was last seen not to have failed
 	for passed := false; sleep(ctx, min(max(t.Observe/10, leastLook), mostLook)); {
 		a.mu.Lock()
-		released, halted, connected := t.released, t.halted, a.connected
+		released, halted, connected, consulted := t.released, t.halted, a.connected, a.consulted
 		a.mu.Unlock()
 		healthy, failure := examiner.look(ctx, a.Host.Vitals())
+		if failure == nil {
+			well = time.Now()
+		}
 		_, byFleet := a.Host.Revision()
 		switch {
 		case ctx.Err() != nil: // what the node shows as it stops is not the revision's doing
@@ -117,6 +121,9 @@ func (a *Agent) observe(ctx context.Context, t *attempt) (_ ending, decided bool
 			return ending{"something else was deployed through the node's API during the trial", Reverted}, true
 		case halted != "":
 			return ending{reason: halted}, true
+		// A link that is dead looks connected until something is asked of it.
+		case failure != nil && connected && !consulted.After(well):
+			a.stir()
 		case failure != nil && connected:
 			return ending{failure.Error(), Reverted}, true
 		// With NATS out of reach too, the uplink is the likelier cause.

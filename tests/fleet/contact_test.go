@@ -182,4 +182,32 @@ func TestTheDocumentedPermissions(t *testing.T) {
 	if !reflect.DeepEqual(before.Released, after.Released) || len(after.Nodes) != 1 {
 		t.Errorf("the fleet was %+v, and is %+v", before, after)
 	}
+
+	// The limit that the manual states: the server's answer goes where the asker says.
+	twin.stop()
+	mistaken.stop()
+	w.nodes = w.nodes[:1]
+	_, interrupt := w.divert(operator, 2*rig.Patience)
+	rig.Must(t, conn.PublishRequest("$JS.API.STREAM.INFO.KV_outfall", "$KV.outfall.plan", nil))
+	watcher := w.operator()
+	rig.Await(t, "the plan is spoilt", func() bool {
+		_, err = watcher.Overview(t.Context(), nil)
+		return err != nil
+	})
+	wantError(t, err, "the fleet's plan cannot be read")
+	interrupt()
+	n.fleetKeys += ", heartbeat: 1h" // to read the plan now
+	rig.Must(t, n.Reload(n.definition()))
+	n.awaitState(fleet.Running, 2)
+	w.cloud.AwaitAll(t)
+}
+
+func TestTheFleetSpendsTheBudgetAndIsNotHeldBackByIt(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.nats.Start()
+	n := w.add("gw")
+	n.nodeKeys, n.fleetKeys = "uplink: {bytes_per_day: 1KiB}", n.fleetKeys+", heartbeat: 100ms"
+	n.start()
+	rig.Await(t, "heartbeats have spent the budget many times", func() bool { return n.Stats().Uplink.Budget.SpentBytes > 5<<10 })
 }

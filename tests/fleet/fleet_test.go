@@ -62,6 +62,8 @@ type node struct {
 	id, dir, ingest string
 	// labels and fleetKeys are the insides of those keys; without the latter the file has no fleet.
 	labels, fleetKeys string
+	// nodeKeys goes into the key node.
+	nodeKeys string
 }
 
 func (w *world) add(id string) *node {
@@ -73,7 +75,7 @@ func (w *world) add(id string) *node {
 
 func (n *node) definition() *registry.Definition {
 	n.t.Helper()
-	text := fmt.Sprintf("node: {id: %q, labels: {%s}, min_free: 1MiB}\nadmin: {listen: none, allow: {}}\nsources: [{%s}]\n", n.id, n.labels, rig.HTTPSource("ingest", n.ingest))
+	text := fmt.Sprintf("node: {id: %q, labels: {%s}, min_free: 1MiB, %s}\nadmin: {listen: none, allow: {}}\nsources: [{%s}]\n", n.id, n.labels, n.nodeKeys, rig.HTTPSource("ingest", n.ingest))
 	if n.fleetKeys != "" {
 		text += "fleet: {" + n.fleetKeys + "}\n"
 	}

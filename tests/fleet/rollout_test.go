@@ -2,7 +2,7 @@ package fleet_test
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"slices"
@@ -13,7 +13,6 @@ import (
 
 	"github.com/outfall/outfall/core/fleet"
 	"github.com/outfall/outfall/core/status"
-	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/tests/rig"
 )
 
@@ -141,9 +140,7 @@ func TestAHaltTakesBackWhatAWrongURLHasTaken(t *testing.T) {
 func TestASinkThatAHaltedRevisionReplacedMissesNothing(t *testing.T) {
 	w := runningWorld(t, 1)
 	latest := func(id, url string) fleet.Deployment {
-		d := w.bundle(url)
-		d.Bundle = w.parse("sinks: [{start_from: latest, " + rig.PushSink(id, url, rig.Eager) + "}]")
-		return d
+		return w.deployment("sinks: [{start_from: latest, " + rig.PushSink(id, url, rig.Eager) + "}]")
 	}
 	w.release(latest("cloud", w.cloud.URL))
 	w.nodes[0].awaitState(fleet.Running, 2)
@@ -156,29 +153,49 @@ func TestASinkThatAHaltedRevisionReplacedMissesNothing(t *testing.T) {
 	w.cloud.AwaitEachOnce(t)
 }
 
-func TestANodeGoesBackWhenTheOperatorDies(t *testing.T) {
+// shortenLease has the plan of a rollout that began with a lease of rig.Patience say another, and wakes a node.
+func (w *world) shortenLease(n *node, lease time.Duration) {
+	js := w.nats.Connect()
+	store, err := js.KeyValue(context.Background(), "outfall")
+	rig.Must(w.t, err)
+	plan, err := store.Get(context.Background(), "plan")
+	rig.Must(w.t, err)
+	key := func(d time.Duration) string { return fmt.Sprint(`"lease_ns":`, d.Nanoseconds()) }
+	_, err = store.PutString(context.Background(), "plan", strings.Replace(string(plan.Value()), key(rig.Patience), key(lease), 1))
+	rig.Must(w.t, err)
+	rig.Must(w.t, js.Conn().Publish("_OUTFALL.outfall."+n.id, nil))
+}
+
+func TestARolloutEndsForGoodWhenItsOperatorFallsSilent(t *testing.T) {
 	w := runningWorld(t, 1)
-	alive, kill := context.WithCancel(t.Context())
-	defer kill()
+	asleep, sleep := context.WithCancel(t.Context())
+	defer sleep()
+	slept, awake := make(chan struct{}), make(chan struct{})
+	wake := sync.OnceFunc(func() { close(awake) })
+	defer wake()
+	var once sync.Once
 	operator := w.connect(func(ctx context.Context, network, address string) (net.Conn, error) {
-		if alive.Err() != nil {
-			return nil, policy.Fail(policy.Blocked, errors.New("dead"))
+		if asleep.Err() != nil {
+			once.Do(func() { close(slept) })
+			<-awake
+			return new(net.Dialer).DialContext(ctx, network, address)
 		}
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err == nil {
-			context.AfterFunc(alive, func() { conn.Close() })
+			context.AfterFunc(asleep, func() { conn.Close() })
 		}
 		return conn, err
 	})
-	canary, _ := w.divert(operator, 2*time.Second)
-	kill()
-	watcher := w.operator()
-	rig.Await(t, "the rollout counts as halted", func() bool {
-		view, err := watcher.Overview(t.Context(), nil)
-		return err == nil && strings.Contains(view.Rollout.Halted, "stopped answering")
-	})
+	canary, interrupt := w.divert(operator, rig.Patience)
+	sleep()
+	<-slept
+	w.shortenLease(canary, 500*time.Millisecond)
 	canary.awaitState(fleet.Running, 1)
 	w.cloud.AwaitAll(t)
+	wake()
+	if outcome := interrupt(); outcome == nil || !strings.Contains(outcome.Halted, "stopped answering") {
+		t.Errorf("the command says %+v", outcome)
+	}
 }
 
 func TestANodeThatRestartsInATrialGoesBackWithoutNATS(t *testing.T) {
@@ -281,4 +298,7 @@ func TestABundleIsRefusedBeforeItIsStored(t *testing.T) {
 	}
 	w.add("gw").start().awaitContact()
 	w.release(sized(6700))
+	mistyped := w.bundle(w.cloud.URL)
+	mistyped.Selector = fleet.Selector{"Site!=a"}
+	wantError(t, deploy(mistyped), `has the label "Site"`)
 }
