@@ -125,14 +125,18 @@ func TestValuesOfANewerVersionAreNotActedOn(t *testing.T) {
 	n.start().awaitContact().awaitState(fleet.Running, 2)
 }
 
-// The server runs on the very text that the manual shows.
-func TestTheDocumentedPermissions(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
+// documentedUsers are those of the very text that the manual shows.
+func documentedUsers(t *testing.T) []*server.User {
 	text := regexp.MustCompile("(?s)```conf\n(.*?)```").FindStringSubmatch(readFile(t, "../../docs/fleet.md"))[1]
 	documented := new(server.Options)
 	rig.Must(t, documented.ProcessConfigString("OPERATOR_PASSWORD: first\nGW_17_PASSWORD: second\n"+text))
-	w.nats.Options.Users = documented.Users
+	return documented.Users
+}
+
+func TestTheDocumentedPermissions(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.nats.Options.Users = documentedUsers(t)
 	w.nats.Start()
 	w.keys += ", username: operator, password: first"
 

@@ -58,10 +58,9 @@ func TestTheCommandsWithEventsFlowing(t *testing.T) {
 	nodes := map[string]*rig.Node{}
 	var loads []*rig.Senders
 	for i := range 3 {
-		id, n := fmt.Sprint("gw-", i), rig.NewNode(t)
-		n.Write(rig.NodeFile, fmt.Appendf(nil, "node: {id: %s, data_dir: data, labels: {site: a}}\nadmin: {listen: %q}\nfleet: {%s}\nsources: [{%s}]\n",
-			id, n.Admin, w.keys, rig.HTTPSource("ingest", n.Ingest)))
-		nodes[id] = n.Start()
+		id := fmt.Sprint("gw-", i)
+		n := gateway(rig.NewNode(t), id, w.keys).Start()
+		nodes[id] = n
 		loads = append(loads, w.ledger.Start(t, rig.Load{URL: n.URL(), PerRequest: 5, Pause: 20 * time.Millisecond, Broken: rig.Resend}))
 	}
 	awaitFleet("the nodes have reported", 3, func(fleet.Member) bool { return true })
