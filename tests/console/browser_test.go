@@ -6,11 +6,12 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -18,36 +19,32 @@ import (
 	"github.com/outfall/outfall/tests/rig"
 )
 
-func TestMain(m *testing.M) {
-	// The rig builds the module that it finds itself in.
-	if err := os.Chdir("../.."); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
-
-// tab is a browser with one page. Its methods act as a user does, with mouse
+// tab is a page in its own profile. Its methods act as a user does, with mouse
 // and keys, and each first waits for what it acts on.
 type tab struct {
 	t    *testing.T
 	ctx  context.Context
 	node *rig.Node
+	// origin is where the console is.
+	origin string
 
 	mu     sync.Mutex
 	errors []string
 }
 
-// open starts Chromium on a node's console, and fails the test at its end if
-// the console's pages reported any error.
+// open shows a node's console, and fails the test at its end if the console's
+// pages reported any error.
 func open(t *testing.T, node *rig.Node) *tab {
 	t.Helper()
-	ctx, closeAll := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath("chromium"), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.WindowSize(1360, 900),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-		chromedp.Flag("no-proxy-server", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("hide-scrollbars", true),
-	)...)
-	ctx, closeTab := chromedp.NewContext(ctx)
-	b := &tab{t: t, ctx: ctx, node: node}
+	b := newTab(t, node, "http://"+node.Admin)
+	b.do(chromedp.Navigate(b.origin))
+	return b
+}
+
+func newTab(t *testing.T, node *rig.Node, origin string) *tab {
+	t.Helper()
+	ctx, closeTab := chromedp.NewContext(chromium, chromedp.WithNewBrowserContext())
+	b := &tab{t: t, ctx: ctx, node: node, origin: origin}
 	messages := chromedp.Console(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -55,8 +52,9 @@ func open(t *testing.T, node *rig.Node) *tab {
 			if err != nil {
 				return
 			}
-			// The browser logs each refusal of the API, which the console shows and tests provoke.
-			if refusal := m.Source == "network" && strings.Contains(m.URL, "/api/v1/"); !refusal && (m.IsException() || m.Type == "error") {
+			// Tests provoke refusals, and stop servers whose icon the browser fetches when it likes.
+			provoked := m.Source == "network" && (strings.Contains(m.URL, "/api/v1/") || strings.Contains(m.Text, "net::ERR_"))
+			if !provoked && (m.IsException() || m.Type == "error") {
 				b.mu.Lock()
 				b.errors = append(b.errors, fmt.Sprintf("%s:%d: %s", m.URL, m.Line+1, m.Text))
 				b.mu.Unlock()
@@ -64,15 +62,15 @@ func open(t *testing.T, node *rig.Node) *tab {
 		}
 	})
 	t.Cleanup(func() {
-		_ = chromedp.Cancel(ctx) // closeAll ends a browser that does not close
 		closeTab()
-		closeAll()
 		watching.Wait()
 		for _, message := range b.errors {
 			t.Errorf("the page reported: %s", message)
 		}
 	})
-	b.do(chromedp.Navigate(b.origin()))
+	// Else only one of the windows has the focus.
+	_, err := chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
+	rig.Must(t, err)
 	return b
 }
 
@@ -91,8 +89,6 @@ func (b *tab) claim(text string) {
 		return false
 	})
 }
-
-func (b *tab) origin() string { return "http://" + b.node.Admin }
 
 func run[T any](b *tab, action chromedp.Action[T]) T {
 	b.t.Helper()
@@ -122,15 +118,29 @@ func eval[T any](b *tab, expression string) T {
 	return run(b, chromedp.Evaluate[T](expression, func(p *runtime.EvaluateParams) { chromedp.EvalAwaitPromise(p) }))
 }
 
+// await waits in the page, where asking costs little, until a condition holds.
 func (b *tab) await(condition string) {
+	b.t.Helper()
+	b.until(condition, func() bool {
+		return eval[bool](b, `(async () => {
+			for (let i = 0; i < 20; i++) {
+				if (`+condition+`) return true;
+				await new Promise(done => setTimeout(done, 25));
+			}
+			return false;
+		})()`)
+	})
+}
+
+// until is rig.Await, and logs what the page says if that fails.
+func (b *tab) until(what string, done func() bool) {
 	b.t.Helper()
 	defer func() {
 		if b.t.Failed() {
-			text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](`document.body.innerText`))
-			b.t.Logf("the page says:\n%s", text)
+			b.t.Logf("the page says:\n%s", eval[string](b, `document.body.innerText`))
 		}
 	}()
-	rig.Await(b.t, condition, func() bool { return eval[bool](b, "Boolean("+condition+")") })
+	rig.Await(b.t, what, done)
 }
 
 // see waits until an element that matches selector shows text.
@@ -159,22 +169,29 @@ func (b *tab) clickOn(selector string) {
 	b.click(script(usable+`true)`, selector))
 }
 
+// click aims until it hits. A live screen may move the element while the mouse is
+// on its way, so the page swallows a click that lands on anything else.
 func (b *tab) click(element string) {
 	b.t.Helper()
-	var at []float64
-	b.await(element)
-	rig.Await(b.t, "a place for "+element, func() bool {
-		// A live screen may move the element between two calls; two frames let scrolling settle.
-		at = eval[[]float64](b, `(async e => {
+	b.until("a click on "+element, func() bool {
+		b.await(element)
+		at := eval[[]float64](b, `(e => {
 			if (!e) return null;
 			e.scrollIntoView({block: 'center'});
-			await new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)));
-			const r = e.getBoundingClientRect(), at = [r.x + r.width / 2, r.y + r.height / 2];
-			return e.contains(document.elementFromPoint(...at)) ? at : null;
+			window.aim = new AbortController();
+			addEventListener('click', event => {
+				aim.hit = event.composedPath().includes(e);
+				if (!aim.hit) event.preventDefault(), event.stopPropagation();
+			}, {capture: true, once: true, signal: aim.signal});
+			const r = e.getClientRects()[0];
+			return [r.x + r.width / 2, r.y + r.height / 2];
 		})(`+element+`)`)
-		return at != nil
+		if at == nil {
+			return false
+		}
+		b.do(chromedp.MouseClickXY(at[0], at[1]))
+		return eval[bool](b, `aim.abort(), aim.hit === true`)
 	})
-	b.do(chromedp.MouseClickXY(at[0], at[1]))
 }
 
 // enter types over what a field holds.
@@ -183,7 +200,18 @@ func (b *tab) enter(selector, text string) {
 	field := script(usable+`true)`, selector)
 	b.await(field)
 	eval[chromedp.Void](b, `(e => (e.focus(), e.select()))(`+field+`)`)
-	b.do(chromedp.KeyEvent(kb.Backspace + text))
+	b.write(text)
+}
+
+// write puts text in at a stroke, as a paste does, and presses the Enter that may end it.
+func (b *tab) write(text string) {
+	b.t.Helper()
+	text, submit := strings.CutSuffix(text, kb.Enter)
+	_, err := chromedp.Call(b.ctx, input.InsertText, input.InsertTextParams{Text: text})
+	rig.Must(b.t, err)
+	if submit {
+		b.do(chromedp.KeyEvent(kb.Enter))
+	}
 }
 
 func (b *tab) choose(selector, value string) {
@@ -204,7 +232,7 @@ func (b *tab) visit(address string) {
 
 func (b *tab) signIn() *tab {
 	b.t.Helper()
-	b.enter("#token", token(b.t, b.node)+kb.Enter)
+	b.enter("#token", b.token()+kb.Enter)
 	b.see("h1", "Overview")
 	return b
 }

@@ -3,7 +3,6 @@
 package console
 
 import (
-	"bytes"
 	"fmt"
 	"net/http"
 	"os"
@@ -19,6 +18,7 @@ import (
 )
 
 func TestFromLoginToRollback(t *testing.T) {
+	t.Parallel()
 	receiver := newReceiver(t).Up()
 	b := open(t, start(t, rig.FileSink("copy", "copy.jsonl")))
 	b.enter("#token", "wrong"+kb.Enter)
@@ -27,7 +27,7 @@ func TestFromLoginToRollback(t *testing.T) {
 
 	address := rig.Address(t)
 	b.press("Sources")
-	b.see("tbody tr", "file")
+	b.see("tbody tr", "read-only")
 	b.seeCount(`[aria-label="Edit ingest"], [aria-label="Delete ingest"]`, 0)
 	b.press("Create source")
 	b.enter(named("name"), "Line 4 Sensors")
@@ -59,7 +59,8 @@ func TestFromLoginToRollback(t *testing.T) {
 	receiver.AwaitAll(t)
 	b.see(`[data-key="source/line_4_sensors"]`, "40 taken")
 	b.seeCount(".lines path", 4)
-	b.visit("tail/line_4_sensors")
+	b.clickOn(`[data-key="stream/line_4_sensors"]`)
+	b.clickOn(`main a[href="#/tail/line_4_sensors"]`)
 	b.seeCount(".event", 40)
 
 	b.press("Sinks")
@@ -77,7 +78,8 @@ func TestFromLoginToRollback(t *testing.T) {
 	b.press("Delete")
 	b.seeCount("tbody tr", 2)
 
-	b.visit("tasks")
+	b.press("Tasks")
+	b.see("h1", "Tasks")
 	b.upload(bundle)
 	b.see("#toasts", "Uploaded")
 	b.press("Deploy")
@@ -103,7 +105,9 @@ func TestFromLoginToRollback(t *testing.T) {
 func (b *tab) download() string {
 	b.t.Helper()
 	path := filepath.Join(b.t.TempDir(), "rig-bundle.json")
-	_, err := chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: filepath.Dir(path)})
+	_, err := chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{
+		Behavior: "allow", DownloadPath: filepath.Dir(path), BrowserContextID: chromedp.FromContext(b.ctx).BrowserContextID,
+	})
 	rig.Must(b.t, err)
 	b.press("Download")
 	rig.Await(b.t, "the download", func() bool {
@@ -121,6 +125,7 @@ func (b *tab) upload(path string) {
 }
 
 func TestEditingKeepsWhatWasNotTouched(t *testing.T) {
+	t.Parallel()
 	b := open(t, start(t, rig.FileSink("copy", "copy.jsonl"))).signIn()
 	b.api("POST", "tasks", `{"id": "thin", "enabled": "false", "sink_streams": ["out"], "steps": [
 		{"sample": {"every": 9007199254740993}}, {"dedupe": {}}, {"deadband": {"fields": ["v"], "absolute": 1.50}},
@@ -144,10 +149,10 @@ func TestEditingKeepsWhatWasNotTouched(t *testing.T) {
 
 	b.press("Edit thin")
 	b.enter(named("steps.0.sample.every"), "9007199254740995")
-	b.press("Move Steps 2 up")
+	b.press("Move step 2 up")
 	b.choose(`[aria-label="Kind of step"]`, "filter")
 	b.press("Add step")
-	b.do(chromedp.KeyEvent("v == 1"))
+	b.write("v == 1")
 	b.api("PUT", "tasks/thin", `{"id": "thin", "name": "Theirs", "sink_streams": ["out"]}`)
 	b.press("Save draft")
 	b.see(".notice", "Someone else changed this task")
@@ -164,6 +169,7 @@ func TestEditingKeepsWhatWasNotTouched(t *testing.T) {
 }
 
 func TestByKeyboardAlone(t *testing.T) {
+	t.Parallel()
 	b := open(t, start(t, rig.FileSink("copy", "copy.jsonl"))).signIn()
 	// reach presses Tab until the focus is on the control of this name.
 	reach := func(name, keys string) {
@@ -197,17 +203,16 @@ func TestByKeyboardAlone(t *testing.T) {
 }
 
 func TestAWaitingSinkAndTheBudget(t *testing.T) {
-	node := rig.NewNode(t).Configure(rig.Config{Sinks: []string{rig.PushSink("cloud", newReceiver(t).URL, "interface: absent0")}})
-	node.Write(rig.NodeFile, bytes.Replace(node.Read(rig.NodeFile), []byte("id: rig,"), []byte("id: rig, uplink: {bytes_per_day: 50MiB},"), 1))
+	t.Parallel()
+	node := amend(newNode(t, rig.PushSink("cloud", newReceiver(t).URL, "interface: absent0")), "node: {", "uplink: {bytes_per_day: 50MiB}, ")
 	b := open(t, node.Start()).signIn()
 	b.see(".card", "absent0")
 	b.see(".panel", "of 50 MiB")
 	b.look("waiting")
-	node.Stop()
-	b.see(".lost", "The node does not answer")
 }
 
 func TestHundredsOfDefinitions(t *testing.T) {
+	t.Parallel()
 	var sinks []string
 	for i := range 300 {
 		sinks = append(sinks, fmt.Sprintf(`{"id": "sink-%d", "kind": "stdout", "enabled": %t}`, i, i%3 == 0))
@@ -238,6 +243,7 @@ func TestHundredsOfDefinitions(t *testing.T) {
 }
 
 func TestPauseAndDeadLetters(t *testing.T) {
+	t.Parallel()
 	receiver := newReceiver(t).Serve(rig.Always(http.StatusBadRequest))
 	b := open(t, start(t, rig.PushSink("cloud", receiver.URL, rig.Eager))).signIn()
 	b.visit("live/sink/cloud")

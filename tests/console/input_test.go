@@ -12,16 +12,18 @@ import (
 	"testing"
 
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	"github.com/outfall/outfall/tests/rig"
 )
 
 func TestMarkupStaysText(t *testing.T) {
+	t.Parallel()
 	const markup = `<img src=x onerror=alert(1)><marquee>`
 	refuser := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, markup, map[string]int{"/refuse": http.StatusBadRequest, "/fail": http.StatusInternalServerError}[r.URL.Path])
 	}))
-	defer refuser.Close()
+	t.Cleanup(refuser.Close)
 	b := open(t, start(t, rig.PushSink("picky", refuser.URL+"/refuse", rig.Eager), rig.PushSink("down", refuser.URL+"/fail"))).signIn()
 	asText := func(selector string) {
 		t.Helper()
@@ -51,6 +53,7 @@ func TestMarkupStaysText(t *testing.T) {
 }
 
 func TestTheTailGetsPastAwkwardEvents(t *testing.T) {
+	t.Parallel()
 	b := open(t, start(t, rig.FileSink("copy", "copy.jsonl"))).signIn()
 	b.visit("tail/default")
 	for i, payload := range []string{strings.Repeat("[", 500) + strings.Repeat("]", 500), `"` + strings.Repeat(`\"`, 150_000) + `"`, "1e400"} {
@@ -64,13 +67,10 @@ func TestTheTailGetsPastAwkwardEvents(t *testing.T) {
 }
 
 func TestProblemsAndSecrets(t *testing.T) {
+	t.Parallel()
 	const secret = "correct-horse"
 	receiver := newReceiver(t)
 	b := open(t, start(t, rig.FileSink("copy", "copy.jsonl"))).signIn()
-	beside := func(path, code string) {
-		t.Helper()
-		b.see(fmt.Sprintf("[data-path=%q] > .problem", path), code)
-	}
 	b.visit("sinks/create")
 	b.enter(named("name"), "Cloud")
 	b.choose(named("kind"), "http_push")
@@ -78,8 +78,8 @@ func TestProblemsAndSecrets(t *testing.T) {
 	b.enter(named("config.timeout"), "soon")
 	b.clickOn("[data-path=config] .fields > .fold:last-child > summary")
 	b.press("Create sink")
-	beside("config.url", "config.missing_key")
-	beside("config.timeout", "config.invalid_value")
+	b.beside("config.url", "config.missing_key")
+	b.beside("config.timeout", "config.invalid_value")
 	b.await(`document.activeElement.name === 'config.url'`)
 	b.look("problems")
 
@@ -107,7 +107,11 @@ func TestProblemsAndSecrets(t *testing.T) {
 	}
 	b.enter(named("config.url"), "http://"+rig.Address(t))
 	b.press("Save draft")
-	beside("config.headers.X-Key", "")
+	b.beside("config.headers.X-Key", "config.retype_secret")
+	b.look("retype")
+	b.enter(`[aria-label=Value]`, "${env:CLOUD_TOKEN}"+kb.Enter)
+	b.beside("config.headers.X-Key", "config.not_allowed")
+	b.look("reference")
 	b.press("Cancel")
 	b.press("Discard")
 
@@ -130,10 +134,11 @@ func TestProblemsAndSecrets(t *testing.T) {
 }
 
 func TestAnotherOriginCanDoNothing(t *testing.T) {
+	t.Parallel()
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = fmt.Fprint(w, "<!doctype html><title>Another origin</title>")
 	}))
-	defer other.Close()
+	t.Cleanup(other.Close)
 	b := open(t, start(t, rig.FileSink("copy", "copy.jsonl"))).signIn()
 	b.do(chromedp.Navigate(other.URL))
 
@@ -142,7 +147,7 @@ func TestAnotherOriginCanDoNothing(t *testing.T) {
 		fetch(%[1]s + 'status', {credentials: 'include'}),
 		fetch(%[1]s + 'sinks/copy/pause', {method: 'POST', headers: {Authorization: 'Bearer ' + %[2]s}}),
 		fetch(%[1]s + 'sinks/copy/pause', {method: 'POST', mode: 'no-cors', credentials: 'include'}),
-	]).then(all => [sessionStorage.length, ...all.map(one => one.value?.type ?? one.status)].join())`, b.origin()+"/api/v1/", token(t, b.node)))
+	]).then(all => [sessionStorage.length, ...all.map(one => one.value?.type ?? one.status)].join())`, b.origin+"/api/v1/", b.token()))
 	if want := "0,rejected,rejected,opaque"; outcomes != want {
 		t.Errorf("the other origin got %s, want %s", outcomes, want)
 	}
@@ -151,18 +156,19 @@ func TestAnotherOriginCanDoNothing(t *testing.T) {
 	if status := b.api("GET", "status", ""); strings.Contains(status, `"paused"`) {
 		t.Errorf("the other origin paused the sink: %s", status)
 	}
-	eval[chromedp.Void](b, script(`void document.body.append(Object.assign(document.createElement('iframe'), {src: %s}))`, b.origin()))
+	eval[chromedp.Void](b, script(`void document.body.append(Object.assign(document.createElement('iframe'), {src: %s}))`, b.origin))
 	b.claim("frame-ancestors")
 }
 
 // The page's timers and its fetch are replaced, so that the test depends on no clock.
 func TestAHiddenTabAsksNothing(t *testing.T) {
+	t.Parallel()
 	b := open(t, start(t, rig.FileSink("copy", "copy.jsonl"))).signIn()
 	eval[chromedp.Void](b, `{
 		const [fetchNow, later] = [fetch, setTimeout];
 		window.calls = [];
 		window.fetch = (url, options) => (calls.push({url, signal: options.signal}), fetchNow(url, options));
-		window.setTimeout = work => later(work, 20);
+		window.setTimeout = work => later(work, 25);
 		window.hide = value => (Object.defineProperty(document, 'hidden', {value, configurable: true}), document.dispatchEvent(new Event('visibilitychange')));
 	}`)
 	b.visit("tail/default")

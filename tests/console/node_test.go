@@ -3,7 +3,7 @@
 package console
 
 import (
-	"io"
+	"bytes"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -16,7 +16,20 @@ import (
 // start runs a node whose file has an http source, ingest, and these sinks.
 func start(t *testing.T, sinks ...string) *rig.Node {
 	t.Helper()
-	return rig.NewNode(t).Configure(rig.Config{Sinks: sinks}).Start()
+	return newNode(t, sinks...).Start()
+}
+
+func newNode(t *testing.T, sinks ...string) *rig.Node {
+	t.Helper()
+	node := rig.NewNode(t).Configure(rig.Config{Sinks: sinks})
+	node.Binary = os.Getenv(daemonVariable)
+	return node
+}
+
+// amend adds text to the node's file, behind the first occurrence of after.
+func amend(node *rig.Node, after, text string) *rig.Node {
+	node.Write(rig.NodeFile, bytes.Replace(node.Read(rig.NodeFile), []byte(after), []byte(after+text), 1))
+	return node
 }
 
 func newReceiver(t *testing.T) *rig.Receiver {
@@ -24,29 +37,21 @@ func newReceiver(t *testing.T) *rig.Receiver {
 	return rig.NewReceiver(t, &rig.Ledger{Corpus: rig.Telemetry(1, 100)})
 }
 
-func token(t *testing.T, node *rig.Node) string {
-	t.Helper()
-	content, err := os.ReadFile(filepath.Join(node.DataDir, "admin.token"))
-	rig.Must(t, err)
+func (b *tab) token() string {
+	b.t.Helper()
+	content, err := os.ReadFile(filepath.Join(b.node.DataDir, "admin.token"))
+	rig.Must(b.t, err)
 	return strings.TrimSpace(string(content))
 }
 
 // api makes a call as another user would, which must succeed.
 func (b *tab) api(method, path, body string) string {
 	b.t.Helper()
-	request, err := http.NewRequestWithContext(b.t.Context(), method, b.origin()+"/api/v1/"+path, strings.NewReader(body))
-	rig.Must(b.t, err)
-	request.Header.Set("Authorization", "Bearer "+token(b.t, b.node))
-	request.Header.Set("Content-Type", "application/json")
-	response, err := http.DefaultClient.Do(request)
-	rig.Must(b.t, err)
-	defer response.Body.Close()
-	reply, err := io.ReadAll(response.Body)
-	rig.Must(b.t, err)
-	if response.StatusCode >= http.StatusMultipleChoices {
-		b.t.Fatalf("%s %s: %s: %s", method, path, response.Status, reply)
+	reply := b.node.Call(method, path, body, "Content-Type", "application/json")
+	if reply.Status >= http.StatusMultipleChoices {
+		b.t.Fatalf("%s %s: %d: %s", method, path, reply.Status, reply.Body)
 	}
-	return string(reply)
+	return reply.Body
 }
 
 func contains(t *testing.T, text string, parts ...string) {

@@ -19,6 +19,7 @@ import (
 
 // TestEveryScreen saves pictures of them too, if OUTFALL_SCREENSHOTS names a folder.
 func TestEveryScreen(t *testing.T) {
+	t.Parallel()
 	cloud, picky := newReceiver(t).Up(), newReceiver(t).Serve(rig.Always(http.StatusBadRequest))
 	b := open(t, start(t, rig.FileSink("archive", "archive.jsonl")))
 	b.see("h1", "Sign in")

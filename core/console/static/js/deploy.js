@@ -4,11 +4,11 @@ import { Refusal, change, get, session } from './api.js';
 import { changeList } from './changes.js';
 import { fill, h, link } from './dom.js';
 import { plural } from './format.js';
-import { refresh } from './live.js';
+import { live, refresh } from './live.js';
 import { button, dialog, empty, header, notice, panel, problemList, refusal, toast } from './widgets.js';
 
 export async function deploy(screen) {
-  const diff = await get('diff');
+  const [diff] = await Promise.all([get('diff'), refresh()]);
   session.dispatchEvent(new CustomEvent('drafts', { detail: diff }));
   const [changes, problems] = [diff.changes ?? [], diff.problems ?? []];
   const errors = problems.filter(problem => problem.severity !== 'warning');
@@ -26,13 +26,16 @@ export async function deploy(screen) {
       scrollTo(0, 0);
     }
   }
+  // A deploy that changes nothing still starts what was held, once the cause is gone.
+  const held = live.status?.revision?.held?.length > 0;
   return [
     header('Deploy', `The drafts against ${diff.revision ? `revision ${diff.revision}` : 'the node’s file'}. Only what changed restarts.`), trouble,
     warnings.length > 0 && notice('warn', problemList(warnings, true)),
-    !changes.length ? panel(null, empty('deploy', 'Nothing to deploy', h('p', 'The drafts are what runs.'))) : [
-      h('section.panel.flush', changeList(changes)),
+    !changes.length && !held ? panel(null, empty('deploy', 'Nothing to deploy', h('p', 'The drafts are what runs.'))) : [
+      live.status?.fleet && notice('info', 'This node belongs to a fleet. What you deploy here runs until the fleet’s next revision replaces it.'),
+      changes.length ? h('section.panel.flush', changeList(changes)) : panel(null, empty('deploy', 'No draft has changed', h('p', 'Parts of this revision do not run. A deploy tries them again.'))),
       h('form.actions.sticky', { onsubmit: event => event.preventDefault() }, note,
-        button(`Deploy ${plural(changes.length, 'change')}`, run, { icon: 'deploy', tone: 'primary', type: 'submit', disabled: errors.length > 0 })),
+        button(changes.length ? `Deploy ${plural(changes.length, 'change')}` : 'Deploy again', run, { icon: 'deploy', tone: 'primary', type: 'submit', disabled: errors.length > 0 })),
     ],
   ];
 }

@@ -50,6 +50,7 @@ export async function editor(screen, section, mode, id) {
       location.hash = link(section);
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
+      toast();
       const elsewhere = placeProblems(form, error.problems);
       fill(trouble, error.status === 412 ? await conflict() : notice('bad', h('strong', 'Not saved'),
         h('p', error.problems.length ? elsewhere.length < error.problems.length && 'See the marked fields.' : capital(error.message)), problemList(elsewhere)));
@@ -73,7 +74,7 @@ export async function editor(screen, section, mode, id) {
 
   if (mode !== 'view') return [header(mode === 'create' ? `Create ${role}` : `${capital(mode)} ${id}`, 'Changes are a draft until you deploy them.', asJSON), form];
   return [
-    header([id, ' ', badge(fromFile ? 'file' : entry.state)], fromFile ? 'The node’s file defines this, so it can be changed only there.' : `Created ${moment(entry.created)}, updated ${moment(entry.updated)}`,
+    header([id, ' ', badge(fromFile ? 'read-only' : entry.state)], fromFile ? 'The node’s file defines this, so it can be changed only there.' : `Created ${moment(entry.created)}, updated ${moment(entry.updated)}`,
       asJSON, linkButton('Clone', link(section, 'clone', id), { icon: 'clone' }), !fromFile && linkButton('Edit', link(section, 'edit', id), { icon: 'edit', tone: 'primary' })),
     form,
   ];

@@ -22,7 +22,8 @@ export function fields(keys, slot, form) {
   const leads = key => key.shape === 'list' || !!key.required;
   const first = keys.filter(key => key.required || COMMON.has(key.name) || isSet(key)).sort((a, b) => leads(b) - leads(a));
   const rest = keys.filter(key => !first.includes(key)).sort((a, b) => (b.shape === 'scalar') - (a.shape === 'scalar'));
-  if (!first.length || rest.length < 4) return [...first, ...rest].map(make);
+  // A step has few keys, and does little without those that it does not require.
+  if (!first.length || rest.length < 4 || /^steps\.\d+\.\w+$/.test(slot.path)) return [...first, ...rest].map(make);
   return [first.map(make), fold('More settings', rest.map(key => label(key.name)).join(', '), false, rest.map(make))];
 }
 
@@ -34,13 +35,16 @@ export function field(key, slot, form, title = label(key.name)) {
   if (shape === 'group') return group(key, slot, form, title);
   const [id, about] = [newID(), newID()];
   const caption = [title, key.required && form.mode !== 'view' && h('span.required', 'required')];
-  const doc = h('small', { id: about }, key.doc, limits(key));
+  const doc = h('small', { id: about }, unquoted(key.doc), limits(key));
   if (shape === 'list' || shape === 'table') {
     return h('div.field.wide', { 'data-path': slot.path, role: 'group', 'aria-labelledby': id }, h('span.label', { id }, caption), doc, { list, table }[shape](key, slot, form));
   }
   return h('div.field', { 'data-path': slot.path, class: shape === 'source' ? 'wide' : isSwitch(key, value) && 'switch' },
     h('label', { for: id }, caption), bare(key, slot, form, { id, 'aria-describedby': about }), doc);
 }
+
+// A description is written for YAML, which takes off one pair of quotes. A field takes off none.
+const unquoted = doc => doc?.replace(/'("[^"]*")'/g, '$1');
 
 const limits = ({ min, max }) => (min && max ? ` From ${min} to ${max}.` : max ? ` At most ${max}.` : min && min !== '0' && ` At least ${min}.`);
 
@@ -99,7 +103,7 @@ function list(key, slot, form) {
   const append = (edit, item) => edit(() => slot.set([...items(), item]), items().length);
 
   const row = edit => (_, i) => {
-    const name = `${label(key.name ?? 'item')} ${i + 1}`;
+    const name = `${steps ? 'step' : label(key.name ?? 'item')} ${i + 1}`;
     const own = slot.item(i).orElse(blank(key.item));
     const move = (text, to) => button(`Move ${name} ${text}`, () => edit(() => items().splice(to, 0, ...items().splice(i, 1)), to),
       { icon: text, only: true, disabled: to < 0 || to === items().length });
@@ -111,7 +115,8 @@ function list(key, slot, form) {
   function adder(edit) {
     if (!steps) return button('Add', () => append(edit, blank(key.item)()), { icon: 'add', 'aria-label': `Add to ${label(key.name ?? 'list')}` });
     const picker = h('select', { 'aria-label': 'Kind of step' }, steps.map(({ name, summary }) => h('option', { value: name, title: summary }, name)));
-    return [picker, button('Add step', () => append(edit, new Map([[picker.value, blank(stepKey(steps, picker.value))()]])), { icon: 'add' })];
+    const start = kind => (kind.shape === 'list' ? [blank(kind.item)()] : blank(kind)());
+    return [picker, button('Add step', () => append(edit, new Map([[picker.value, start(stepKey(steps, picker.value))]])), { icon: 'add' })];
   }
   return rows(form, edit => items().map(row(edit)), adder);
 }
@@ -129,7 +134,7 @@ function step(steps, slot, form) {
 
 function table(key, slot, form) {
   // The rows are kept apart from the definition, where two cannot share a name even for a keystroke.
-  const pairs = [...(slot.get() ?? [])];
+  const pairs = slot.get()?.size === 0 && form.mode !== 'view' ? [['', blank(key.item)()]] : [...(slot.get() ?? [])];
   const element = rows(form, edit => pairs.map(pair => row(edit, pair)),
     edit => button('Add', () => edit(() => pairs.push(['', blank(key.item)()]), pairs.length), { icon: 'add', 'aria-label': `Add to ${label(key.name ?? 'table')}` }));
 

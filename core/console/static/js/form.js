@@ -21,7 +21,8 @@ export function definitionForm({ section, mode, definition, catalog, entries }) 
     mode, steps: kindsOf('step'),
     suggestions(path) {
       if (/^(stream|sink_streams\.\d+)$/.test(path)) return [...new Set(streamsOf(entries))].sort();
-      return entries[path.match(/^(sources|tasks|sinks)\.\d+$/)?.[1]]?.map(entry => entry.id);
+      // A pipeline cannot name the file's parts.
+      return entries[path.match(/^(sources|tasks|sinks)\.\d+$/)?.[1]]?.filter(entry => entry.origin !== 'file').map(entry => entry.id);
     },
   };
 
@@ -43,7 +44,7 @@ export function definitionForm({ section, mode, definition, catalog, entries }) 
   if (mode === 'edit') input(id).readOnly = true;
   const name = own('name', value => derived && put(id, 'id', idFrom(value ?? '') || undefined));
 
-  const stream = own('stream');
+  const stream = own('stream', null, { default: 'default' });
   const lock = auto => stream && (input(stream).disabled = auto && !definition.has('stream'));
   const autoCreate = own('auto_create_stream', auto => (auto && put(stream, 'stream', undefined), lock(auto)));
   lock(isTrue(definition.get('auto_create_stream')));
@@ -77,6 +78,12 @@ export function unfoldTo(element) {
   for (let fold = element; (fold = fold.parentElement.closest('details'));) fold.open = true;
 }
 
+// The node's words are for a file, so they name the key and may repeat its description. A field shows both already.
+function shortened(problem, place) {
+  if (problem.code === 'config.missing_key' && place.querySelector(':scope > * > .required')) return { ...problem, message: 'This is required.', hint: '' };
+  return place.querySelector(':scope > small')?.textContent.startsWith(problem.hint) ? { ...problem, hint: '' } : problem;
+}
+
 // placeProblems puts each problem beside its field, or the nearest that holds it, and returns those that have no place.
 export function placeProblems(form, problems) {
   form.querySelectorAll('.problem').forEach(old => old.remove());
@@ -87,7 +94,7 @@ export function placeProblems(form, problems) {
     while (path && !places.has(path)) path = path.slice(0, Math.max(0, path.lastIndexOf('.')));
     const place = places.get(path);
     if (!place) return true;
-    const message = h('div.problem', { id: `problem-${i}`, class: problem.severity === 'warning' ? 'warn' : 'bad', tabindex: -1 }, problemText(problem));
+    const message = h('div.problem', { id: `problem-${i}`, class: problem.severity === 'warning' ? 'warn' : 'bad', tabindex: -1 }, problemText(path === problem.path ? shortened(problem, place) : problem));
     if (place.matches('.field, .member')) {
       place.append(message);
       const control = place.querySelector(':scope > :is(input, select, textarea):not([placeholder=Name]), :scope > .joined > input');

@@ -11,7 +11,7 @@ import { badge, button, dialog, empty, header, linkButton, options, search, toas
 
 const PAGE_SIZES = [10, 25, 50, 100];
 
-const stateOf = entry => (entry.origin === 'file' ? 'file' : entry.state);
+const stateOf = entry => (entry.origin === 'file' ? 'read-only' : entry.state);
 const time = (title, key) => ({ title, text: entry => (entry[key] ? moment(entry[key]) : ''), order: entry => String(Date.parse(entry[key]) || 0), time: true });
 
 // How each list was left, so that it is the same after an edit.
@@ -19,7 +19,9 @@ const views = new Map();
 
 export async function list(screen, section) {
   const { role, about } = SECTIONS[section];
-  const entries = (await get(section)).items ?? [];
+  const [entries, pipelines] = await Promise.all([section, 'pipelines'].map(async name => (await get(name)).items ?? []));
+  const pipelineOf = new Map(pipelines.flatMap(({ id, definition }) => [definition.get(section) ?? []].flat().map(member => [String(member), id])));
+  for (const entry of entries) entry.pipeline = pipelineOf.get(entry.id);
   const columns = [
     { title: 'ID', text: entry => entry.id, cell: entry => h('a', { href: link(section, 'view', entry.id) }, entry.id) },
     ...SECTIONS[section].columns,
@@ -60,6 +62,7 @@ export async function list(screen, section) {
     fill(body, rows.map(row));
     fill(nothing, !rows.length && empty(section, entries.length ? 'Nothing matches' : `No ${section} yet`));
     patch(tally, found.length > 0 && `${count(first + 1)}–${count(first + rows.length)} of `, plural(found.length, role), found.length < entries.length && `, ${count(entries.length)} in all`);
+    pager.hidden = pages === 1;
     patch(pager,
       button('Previous page', () => set({ page: view.page - 1 }), { icon: 'previous', only: true, disabled: view.page === 0 }), `${view.page + 1} / ${pages}`,
       button('Next page', () => set({ page: view.page + 1 }), { icon: 'next', only: true, disabled: view.page === pages - 1 }));

@@ -4,10 +4,10 @@ import { h, link, patch } from './dom.js';
 import * as format from './format.js';
 import { graph } from './graph.js';
 import { live, onStatus } from './live.js';
-import { nodeFacts } from './node.js';
+import { nodeFacts, nodeTroubles } from './node.js';
 import { inTrouble } from './parts.js';
 import { gauge, plot, tile } from './plot.js';
-import { badge, header, notice } from './widgets.js';
+import { badge, header } from './widgets.js';
 
 const TROUBLES = 5;
 
@@ -37,9 +37,7 @@ function totals(status) {
 function troubles(status) {
   const failing = [...live.parts.values()].filter(inTrouble);
   return [
-    status.reloads.error && notice('warn', `The last reload failed: ${status.reloads.error.message}`),
-    status.revision?.held?.length > 0 && notice('bad', h('strong', `Parts of revision ${status.revision.number} do not run`), status.revision.held.map(reason => h('pre', reason))),
-    status.repeats_possible && notice('warn', `Sinks may repeat events: ${status.repeats_possible}`),
+    nodeTroubles(status),
     failing.length > 0 && h('ul.troubles', { 'aria-label': 'Needs attention' },
       failing.slice(0, TROUBLES).map(part => h('li', badge(part.state), h('a', { href: link('live', part.role, part.id) }, part.id), h('span', part.error))),
       failing.length > TROUBLES && h('li.muted', `and ${format.count(failing.length - TROUBLES)} more; search the flow for their state`)),

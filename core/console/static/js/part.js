@@ -44,7 +44,7 @@ const stream = ({ id, key, stats }) => ({
   tiles: [
     tile('Held', bytes(stats.held_bytes), stats.held_by ? `for ${stats.held_by}` : 'for no sink', plot(key, 'backlog')),
     tile('On disk', bytes(stats.disk_bytes), stats.logged ? `of ${bytes(stats.max_bytes)}` : 'it has no log', gauge('Log used', stats.disk_bytes, stats.max_bytes)),
-    tile('Time until full', stats.full ? 'Full now' : stats.seconds_until_full == null ? 'Not filling' : duration(stats.seconds_until_full), stats.full_by),
+    tile('Time until full', stats.full ? 'Full now' : stats.seconds_until_full == null ? 'Not filling' : duration(stats.seconds_until_full), stats.full_by && `by ${stats.full_by}`),
   ],
   figures: [
     ['Events kept', count(stats.end - stats.floor)], ['Next offset', count(stats.end)], ['When full', stats.on_full],
@@ -65,7 +65,7 @@ function consumer(shown) {
     tiles: [
       tile('Backlog', compact(stats.lag_events), `${bytes(stats.lag_bytes)}, ${duration(stats.lag_seconds)} old`, plot(key, 'backlog')),
       tile('Time to drain', !stats.behind ? 'Keeping up' : stats.seconds_to_drain == null ? 'Not draining' : duration(stats.seconds_to_drain)),
-      tile('Delivered', compact(stats.delivered), plural(stats.letters.pending, 'dead letter')),
+      tile(role === 'task' ? 'Taken in' : 'Delivered', compact(stats.delivered), plural(stats.letters.pending, 'dead letter')),
     ],
     figures: [
       ['Guarantee', stats.guarantee?.replaceAll('_', ' ')], ['Required', stats.required ? 'yes' : 'no'], ['Cursor', count(stats.cursor)],

@@ -8,7 +8,8 @@ export const isTrue = value => /^(true|yes|on)$/i.test(String(value));
 
 const name = text('Name', 'name');
 const enabled = { title: 'Enabled', choice: true, text: entry => (isTrue(entry.definition.get('enabled') ?? true) ? 'yes' : 'no') };
-const stream = { title: 'Stream', text: entry => (isTrue(entry.definition.get('auto_create_stream')) ? entry.id : String(entry.definition.get('stream') ?? '')) };
+const ownStream = entry => (isTrue(entry.definition.get('auto_create_stream')) ? entry.id : String(entry.definition.get('stream') ?? ''));
+const stream = { title: 'Stream', text: entry => ownStream(entry) || (entry.pipeline ? `pipeline ${entry.pipeline}` : 'default') };
 const connector = defaultKind => [name, { ...text('Kind', 'kind', defaultKind), choice: true }, stream, enabled];
 const steps = { title: 'Steps', text: entry => [entry.definition.get('steps') ?? []].flat().flatMap(step => (step instanceof Map ? [...step.keys()] : [])).join(', ') };
 
@@ -30,6 +31,6 @@ export const SECTIONS = {
 export function streamsOf(entries) {
   return [
     'default', ...[...entries.streams, ...entries.pipelines].map(entry => entry.id),
-    ...[...entries.sources, ...entries.tasks, ...entries.sinks].flatMap(entry => [stream.text(entry), entry.definition.get('sink_streams') ?? []].flat()),
+    ...[...entries.sources, ...entries.tasks, ...entries.sinks].flatMap(entry => [ownStream(entry), entry.definition.get('sink_streams') ?? []].flat()),
   ].filter(Boolean).map(String);
 }

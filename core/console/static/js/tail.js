@@ -69,7 +69,7 @@ export function tail({ signal }, chosen) {
     picker.value = stream;
   });
   return [
-    header('Live tail', 'Newest first. A fast stream is sampled, and nothing is held back.'), trouble,
+    header('Live tail', 'Newest first. A fast stream is sampled, so watching does not slow it.'), trouble,
     h('section.panel.flush', h('header', picker, search('Filter what is shown', text => ((query = text), [...rows.children].forEach(sift))), controls), rows),
   ];
 }

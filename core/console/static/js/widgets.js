@@ -1,7 +1,7 @@
 // The small parts that every screen is made of.
 
 import { Refusal } from './api.js';
-import { h, link } from './dom.js';
+import { fill, h, link } from './dom.js';
 import { capital } from './format.js';
 import { icon } from './icons.js';
 
@@ -21,6 +21,7 @@ export async function attempt(action) {
     await action();
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
+    toast();
     if (error.status !== 401) dialog('That did not work', refusal(error));
   }
 }
@@ -40,7 +41,8 @@ export function dialog(title, content, verb, tone = 'danger') {
   });
 }
 
-export const toast = text => document.getElementById('toasts').replaceChildren(h('div.toast', text));
+// With no text, toast takes back the last one, which would contradict a failure.
+export const toast = text => fill(document.getElementById('toasts'), text && h('div.toast', text));
 
 export const header = (title, subtitle, ...actions) =>
   h('header.page-header', h('div', h('h1', { tabindex: -1 }, title), subtitle && h('p.muted', subtitle)), h('div.actions', actions));
