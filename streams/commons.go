@@ -10,8 +10,10 @@ import (
 // What a stream or a sink keeps in memory only to be faster is limited for the
 // node as a whole, so that memory does not grow with their number.
 const (
-	// cacheBytes is for events that the log has too: in rings, and decoded from it.
-	cacheBytes = int64(8 * policy.MiB)
+	// ringsBytes is for the rings of events that the log has too.
+	ringsBytes = int64(8 * policy.MiB)
+	// decodedBytes is for the frames that subscriptions keep for their next ranges.
+	decodedBytes = int64(4 * policy.MiB)
 	// sendingBytes is for the ranges that are out, of which a sink holds a copy.
 	sendingBytes = int64(8 * policy.MiB)
 	// segmentsBytes is for the segments being written, which tidwall keeps whole.
@@ -44,8 +46,8 @@ func (s *Stream) ringRoom() (size int64, keepsNewest bool) {
 	if !s.ringIsCache() {
 		return size, true
 	}
-	cache, limit := &s.store.cache, max(cacheBytes, 2*size)
-	return min(size, cache.room(limit, s.cached)), cache.bytes.Load()-s.cached < limit
+	rings, limit := &s.store.rings, max(ringsBytes, 2*size)
+	return min(size, rings.room(limit, s.cached)), rings.bytes.Load()-s.cached < limit
 }
 
 // ringIsCache reports whether the ring's size decides nothing but speed.
@@ -59,7 +61,7 @@ func (s *Stream) countRing() {
 	if s.cached = 0; s.ringIsCache() {
 		s.cached = s.ring.bytesFrom(0)
 	}
-	s.store.cache.change(was, s.cached)
+	s.store.rings.change(was, s.cached)
 }
 
 // Affordable is how many of the range's events should go in one send, for a

@@ -35,7 +35,7 @@ func TestManyStreamsShareTheNodesMemoryAndLoseNothing(t *testing.T) {
 			for _, r := range readers {
 				held += r.sub.stream.Stats().RingBytes
 			}
-			if counted := n.store.cache.bytes.Load(); held != counted || held > cacheBytes+2*events*eventBytes {
+			if counted := n.store.rings.bytes.Load(); held != counted || held > ringsBytes+2*events*eventBytes {
 				t.Errorf("the rings hold %d bytes, and %d are counted", held, counted)
 			}
 		}
@@ -57,13 +57,13 @@ func TestManyStreamsShareTheNodesMemoryAndLoseNothing(t *testing.T) {
 			check(t, err)
 			ends = append(ends, end, reader.Close)
 		}
-		if cached := n.store.cache.bytes.Load(); cached > cacheBytes+2*events*eventBytes {
+		if cached := n.store.decoded.bytes.Load(); cached > decodedBytes+2*events*eventBytes {
 			t.Errorf("the decoded frames take %d bytes", cached)
 		}
 		for _, end := range ends {
 			end()
 		}
-		for _, c := range []*commons{&n.store.cache, &n.store.sending} {
+		for _, c := range []*commons{&n.store.rings, &n.store.decoded, &n.store.sending} {
 			if c.bytes.Load() != 0 || c.holders.Load() != 0 {
 				t.Errorf("%d bytes of %d holders are left", c.bytes.Load(), c.holders.Load())
 			}

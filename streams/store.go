@@ -93,7 +93,7 @@ type Store struct {
 	// dirty is set when the cursor file is out of date.
 	dirty atomic.Bool
 
-	cache, sending commons
+	rings, decoded, sending commons
 	// writers counts the streams that have begun to write their logs.
 	writers atomic.Uint32
 

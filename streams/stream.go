@@ -61,7 +61,7 @@ type Stream struct {
 	// heads caches each segment's first good frame, by the segment's address.
 	heads map[int64]spot
 	ring  ring
-	// cached is what the store's cache counts of the ring.
+	// cached is how much of the ring counts toward the node's limit.
 	cached int64
 	subs   []*Subscription
 

@@ -260,7 +260,7 @@ func (sub *Subscription) keepDecoded(f liveFrame) {
 	if sub.decoded, sub.decodedBytes = f, 0; f.batch != nil {
 		sub.decodedBytes = int64(f.batch.Footprint())
 	}
-	sub.stream.store.cache.change(was, sub.decodedBytes)
+	sub.stream.store.decoded.change(was, sub.decodedBytes)
 }
 
 func (sub *Subscription) drop(lost span, reason DropReason) uint64 {

@@ -234,9 +234,7 @@ func (w *walker) events(within span, v view) (event.Slice, error) {
 			batch.KeepCompressed(w.stored.stored, w.stored.blockBytes)
 		}
 		w.sub.stream.mu.Lock()
-		// Where the node has no room, only for ranges so short that they would decode it many times.
-		const many = 8
-		if w.sub.reader != nil && (w.sub.stream.store.cache.bytes.Load() < cacheBytes || within.len() < uint64(w.count/many)) {
+		if w.sub.reader != nil && w.worthKeeping(within) {
 			w.sub.keepDecoded(liveFrame{w.spot, batch.Retain()})
 		}
 		w.sub.stream.mu.Unlock()
@@ -247,6 +245,14 @@ func (w *walker) events(within span, v view) (event.Slice, error) {
 		batch = cmp.Or(w.retimed, batch)
 	}
 	return batch.Slice(w.first).ArrivedAt(event.Arrival(w.Running)).Cut(int(within.From-first), int(min(within.To, w.end())-first)), nil
+}
+
+// worthKeeping reports whether the frame that was decoded for a span should
+// stay for the next. Where the node has no room, it does only for spans so
+// short that they would decode it many times.
+func (w *walker) worthKeeping(within span) bool {
+	const many = 8
+	return within.To <= w.end() && (w.sub.stream.store.decoded.bytes.Load() < decodedBytes || within.len() < uint64(w.count/many))
 }
 
 // lose counts events that a reader needs and cannot have. Those that were
