@@ -59,17 +59,17 @@ func operatingRoutes(node Node) []route {
 			return node.SetPaused(r.PathValue("id"), paused)
 		})
 	}
-	events := func(path, summary string, handler http.Handler) route {
-		return route{method: http.MethodGet, path: path, summary: summary, reply: reflect.TypeFor[Event](), lines: true, code: http.StatusOK, handler: handler}
+	events := func(path, summary string, line reflect.Type, handler http.Handler) route {
+		return route{method: http.MethodGet, path: path, summary: summary, reply: line, lines: true, code: http.StatusOK, handler: handler}
 	}
 	return []route{
 		document(http.MethodGet, "/status", "Describe the node.", func(*http.Request) (status.Node, error) { return node.Stats(), nil }),
 		document(http.MethodPost, "/reload", "Read the node's file again, and apply it.", func(*http.Request) (status.Reloaded, error) { return node.ReloadFile() }),
-		events("/streams/{id}/events", "Give a stream's events.", tailHandler(node)).withQuery(map[string]string{
+		events("/streams/{id}/events", "Give a stream's events.", reflect.TypeFor[eventOrGap](), tailHandler(node)).withQuery(map[string]string{
 			"from": "Where to start: " + place + ".", "last": "Start so many events before the end.",
 			"count": "Stop after so many events.", "follow": "Whether to wait for new events: true or false.",
 		}),
-		events("/sinks/{id}/dead", "Give the dead letters of a sink or a task.", deadHandler(node)),
+		events("/sinks/{id}/dead", "Give the dead letters of a sink or a task.", reflect.TypeFor[Event](), deadHandler(node)),
 		document(http.MethodPost, "/sinks/{id}/dead/replay", "Send the dead letters again, and wait for the outcome.", func(r *http.Request) (status.Replayed, error) {
 			return node.Replay(r.Context(), r.PathValue("id"))
 		}),

@@ -50,6 +50,9 @@ type (
 	schemas map[string]*registry.Schema
 )
 
+// eventOrGap stands for a line of a tail.
+type eventOrGap struct{}
+
 func describeAPI(routes []route) openAPI {
 	doc := openAPI{
 		Version: "3.1.0", Info: map[string]string{"title": "The admin API of an Outfall node", "version": "1"},
@@ -106,6 +109,9 @@ func (s schemas) of(t reflect.Type) *registry.Schema {
 	switch {
 	case t == reflect.TypeFor[json.RawMessage]():
 		return &registry.Schema{}
+	case t == reflect.TypeFor[eventOrGap]():
+		gap := &registry.Schema{Type: []string{"object"}, Required: []string{"skipped"}, Properties: schemas{"skipped": ofType("integer")}}
+		return &registry.Schema{AnyOf: []*registry.Schema{s.of(reflect.TypeFor[Event]()), gap}}
 	case t == reflect.TypeFor[openAPI]():
 		return ofType("object")
 	case t == reflect.TypeFor[bundle]():

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
 	"github.com/outfall/outfall/connectors/conf"
 	"github.com/outfall/outfall/tests/rig"
 )
@@ -60,6 +62,24 @@ func TestBadBodiesChangeNothing(t *testing.T) {
 	} {
 		if reply := ask(api(nil), http.MethodPost, c.path, c.body); reply.Code != c.code {
 			t.Errorf("%s %.40q got %d %s", c.path, c.body, reply.Code, reply.Body)
+		}
+	}
+}
+
+func TestOpenAPITellsATailsLinesApart(t *testing.T) {
+	doc, err := jsonschema.UnmarshalJSON(ask(api(nil), http.MethodGet, "/openapi.json", "").Body)
+	rig.Must(t, err)
+	compiler := jsonschema.NewCompiler()
+	rig.Must(t, compiler.AddResource("api.json", doc))
+	schema, err := compiler.Compile("api.json#/paths/~1api~1v1~1streams~1%7Bid%7D~1events/get/responses/200/content/application~1x-ndjson/schema")
+	rig.Must(t, err)
+	written, err := json.Marshal(Event{})
+	rig.Must(t, err)
+	for line, valid := range map[string]bool{string(written): true, skippedPrefix + "3}": true, `{"topic":"t"}`: false} {
+		value, err := jsonschema.UnmarshalJSON(strings.NewReader(line))
+		rig.Must(t, err)
+		if err := schema.Validate(value); (err == nil) != valid {
+			t.Errorf("%s gave %v", line, err)
 		}
 	}
 }
