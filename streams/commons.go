@@ -12,8 +12,8 @@ import (
 const (
 	// ringsBytes is for the rings of events that the log has too.
 	ringsBytes = int64(8 * policy.MiB)
-	// decodedBytes is for the frames that subscriptions keep for their next ranges.
-	decodedBytes = int64(4 * policy.MiB)
+	// decodedBytes is for the frames that have been read from logs, and may be needed again.
+	decodedBytes = int64(6 * policy.MiB)
 	// sendingBytes is for the ranges that are out, of which a sink holds a copy.
 	sendingBytes = int64(8 * policy.MiB)
 	// segmentsBytes is for the segments being written, which tidwall keeps whole.

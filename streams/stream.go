@@ -62,8 +62,9 @@ type Stream struct {
 	heads map[int64]spot
 	ring  ring
 	// cached is how much of the ring counts toward the node's limit.
-	cached int64
-	subs   []*Subscription
+	cached  int64
+	decoded decoded
+	subs    []*Subscription
 
 	// queue gathers publications for the next fsync. queued also counts those
 	// in the fsync that is under way.

@@ -118,10 +118,6 @@ type Subscription struct {
 	// cursor when last asked.
 	oldest     spot
 	oldestFrom uint64
-	// decoded is the frame last read from the log, since the next range may
-	// start in it.
-	decoded      liveFrame
-	decodedBytes int64
 }
 
 // Subscribe gives the subscription with this name, which resumes from its
@@ -243,24 +239,11 @@ func (sub *Subscription) settle(done span) uint64 {
 		return 0
 	}
 	r.Pins = slices.DeleteFunc(r.Pins, func(p pin) bool { return r.countPending(p.span) == 0 })
-	if sub.decoded.batch != nil && sub.decoded.end() <= r.Cursor {
-		sub.keepDecoded(liveFrame{})
-	}
+	sub.keepDecoded(liveFrame{})
 	if !sub.watcher {
 		sub.stream.store.dirty.Store(true)
 	}
 	return count
-}
-
-func (sub *Subscription) keepDecoded(f liveFrame) {
-	if sub.decoded.batch != nil {
-		sub.decoded.batch.Release()
-	}
-	was := sub.decodedBytes
-	if sub.decoded, sub.decodedBytes = f, 0; f.batch != nil {
-		sub.decodedBytes = int64(f.batch.Footprint())
-	}
-	sub.stream.store.decoded.change(was, sub.decodedBytes)
 }
 
 func (sub *Subscription) drop(lost span, reason DropReason) uint64 {

@@ -167,10 +167,10 @@ func (w *walker) find(offset uint64) (missing span, err error) {
 	s := w.sub.stream
 	s.mu.Lock()
 	ringStart := s.ringStart()
-	if decoded := w.sub.decoded; offset >= ringStart {
+	if offset >= ringStart {
 		w.liveFrame = s.ring.frames[s.ring.search(offset)].liveFrame
-	} else if decoded.first.Offset <= offset && offset < decoded.end() {
-		w.liveFrame = decoded
+	} else {
+		w.liveFrame = s.decoded.find(offset)
 	}
 	if w.batch != nil {
 		w.batch.Retain()
@@ -245,14 +245,6 @@ func (w *walker) events(within span, v view) (event.Slice, error) {
 		batch = cmp.Or(w.retimed, batch)
 	}
 	return batch.Slice(w.first).ArrivedAt(event.Arrival(w.Running)).Cut(int(within.From-first), int(min(within.To, w.end())-first)), nil
-}
-
-// worthKeeping reports whether the frame that was decoded for a span should
-// stay for the next. Where the node has no room, it does only for spans so
-// short that they would decode it many times.
-func (w *walker) worthKeeping(within span) bool {
-	const many = 8
-	return within.To <= w.end() && (w.sub.stream.store.decoded.bytes.Load() < decodedBytes || within.len() < uint64(w.count/many))
 }
 
 // lose counts events that a reader needs and cannot have. Those that were
