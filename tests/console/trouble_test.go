@@ -41,7 +41,7 @@ func TestAHeldRevisionAndAFleetOutOfReach(t *testing.T) {
 	b.look("deploy-held")
 
 	rig.Must(t, os.Rename(secret+".away", secret))
-	b.visit("deploy")
+	b.press("Check again")
 	b.press("Deploy again")
 	b.seeCount(`[data-key="sink/cloud"] .dot`, 1)
 	b.seeCount(".notice.bad", 0)

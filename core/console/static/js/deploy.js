@@ -14,7 +14,8 @@ export async function deploy(screen) {
   const errors = problems.filter(problem => problem.severity !== 'warning');
   const warnings = problems.filter(problem => problem.severity === 'warning');
   const note = h('input', { name: 'note', placeholder: 'A note for the history', 'aria-label': 'Note', maxlength: 200, autocomplete: 'off' });
-  const trouble = h('div.stack', errors.length > 0 && notice('bad', h('strong', 'These stop the deploy'), problemList(errors, true)));
+  const trouble = h('div.stack', errors.length > 0 && notice('bad', h('strong', 'These stop the deploy'), problemList(errors, true),
+    h('div.actions', button('Check again', screen.reload))));
 
   async function run() {
     try {

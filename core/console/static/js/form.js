@@ -44,8 +44,8 @@ export function definitionForm({ section, mode, definition, catalog, entries }) 
   if (mode === 'edit') input(id).readOnly = true;
   const name = own('name', value => derived && put(id, 'id', idFrom(value ?? '') || undefined));
 
-  const stream = own('stream', null, { default: 'default' });
-  const lock = auto => stream && (input(stream).disabled = auto && !definition.has('stream'));
+  const stream = own('stream');
+  const lock = auto => stream && Object.assign(input(stream), { disabled: auto && !definition.has('stream'), placeholder: auto ? 'the same as the ID' : 'default' });
   const autoCreate = own('auto_create_stream', auto => (auto && put(stream, 'stream', undefined), lock(auto)));
   lock(isTrue(definition.get('auto_create_stream')));
 
