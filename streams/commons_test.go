@@ -9,6 +9,15 @@ import (
 	"github.com/outfall/outfall/streams/event"
 )
 
+func publishZeros(t *testing.T, s *Stream, events, eventBytes int) {
+	b := event.NewBatch(events * eventBytes)
+	defer b.Release()
+	for range events {
+		b.Add(&event.Event{Payload: make([]byte, eventBytes)})
+	}
+	check(t, s.Producer("p").Publish(context.Background(), event.Publication{Batches: []*event.Batch{b}, HeldUp: true}))
+}
+
 func TestManyStreamsShareTheNodesMemoryAndLoseNothing(t *testing.T) {
 	const streams, frames, events, eventBytes = 40, 4, 8, 30 << 10
 	n := &node{settings: smallLog()}
@@ -24,12 +33,7 @@ func TestManyStreamsShareTheNodesMemoryAndLoseNothing(t *testing.T) {
 		}
 		for range frames {
 			for _, r := range readers {
-				b := event.NewBatch(events * eventBytes)
-				for range events {
-					b.Add(&event.Event{Payload: make([]byte, eventBytes)})
-				}
-				check(t, r.sub.stream.Producer("p").Publish(context.Background(), event.Publication{Batches: []*event.Batch{b}, HeldUp: true}))
-				b.Release()
+				publishZeros(t, r.sub.stream, events, eventBytes)
 			}
 			var held int64
 			for _, r := range readers {

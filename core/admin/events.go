@@ -84,8 +84,9 @@ func (w *EventWriter) finish(line []byte, e *event.Event) error {
 	case event.Binary:
 		line = append(base64.StdEncoding.AppendEncode(append(line, `,"payload_base64":"`...), e.Payload), '"')
 	}
-	w.line = append(line, "}\n"...)
-	_, err := w.out.Write(w.line)
+	line = append(line, "}\n"...)
+	_, err := w.out.Write(line)
+	w.line = line
 	return err
 }
 
