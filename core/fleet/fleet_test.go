@@ -124,3 +124,29 @@ func TestARecordThatCannotBeReadIsNoRecord(t *testing.T) {
 		}
 	}
 }
+
+// ailing is a node whose one sink fails.
+type ailing struct{ Host }
+
+func (ailing) Revision() (uint64, bool) { return 1, true }
+func (ailing) Vitals() []Vital          { return []Vital{{Name: "sink cloud", State: status.Retrying}} }
+
+func TestARevisionIsBlamedOnlyIfNATSStillAnswers(t *testing.T) {
+	for answers, want := range map[bool]State{true: Reverted, false: ""} {
+		synctest.Test(t, func(t *testing.T) {
+			a := NewAgent(Options{Host: ailing{}, DataDir: t.TempDir()})
+			a.connected = true // as it seems until the next heartbeat
+			go func() {
+				select {
+				case <-a.news:
+				case <-t.Context().Done():
+					return
+				}
+				a.update(func() { a.connected, a.consulted = answers, time.Now() })
+			}()
+			if end, _ := a.observe(t.Context(), &attempt{Revision: Revision{Observe: time.Minute}}); end.reason == "" || end.blame != want {
+				t.Errorf("NATS answers: %t, and the trial ends with %+v", answers, end)
+			}
+		})
+	}
+}
