@@ -8,8 +8,6 @@ import (
 	"github.com/outfall/outfall/registry"
 )
 
-type link = uplink.Link
-
 // applyUplink is called with changing held, before any new sink starts.
 func (n *Node) applyUplink(def *registry.Definition) {
 	var sinks []uplink.Sink
@@ -24,9 +22,6 @@ func (n *Node) applyUplink(def *registry.Definition) {
 	}
 	n.link.Configure(uplink.Options{Dir: string(def.Node.DataDir), Now: n.store.Moment, Log: n.log}, def.Node.Uplink, sinks)
 }
-
-// closeUplink is called after the last sink has stopped.
-func (n *Node) closeUplink() { n.link.Close() }
 
 // describeUplink is called once the rest of the description is there.
 func (n *Node) describeUplink(node *status.Node) {

@@ -23,6 +23,7 @@ import (
 	"github.com/outfall/outfall/core/logs"
 	"github.com/outfall/outfall/core/sockets"
 	"github.com/outfall/outfall/core/status"
+	"github.com/outfall/outfall/core/uplink"
 	"github.com/outfall/outfall/policy"
 	"github.com/outfall/outfall/registry"
 	"github.com/outfall/outfall/streams"
@@ -61,7 +62,7 @@ type Node struct {
 	listeners sockets.Listeners
 	budget    *connectors.Budget
 	admin     *admin.Server
-	link      link
+	link      uplink.Link
 	member    member
 	wear      wear
 

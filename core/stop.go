@@ -38,7 +38,7 @@ func (n *Node) Stop() error {
 	if n.admin != nil {
 		n.admin.Close()
 	}
-	n.closeUplink()
+	n.link.Close()
 	return n.store.Close()
 }
 

@@ -60,21 +60,13 @@ type values map[string][]byte
 
 func revisionKey(number uint64) string { return revisionPrefix + strconv.FormatUint(number, 10) }
 
-func unseal[T any](value []byte) (v T, err error) {
-	text, err := boltfile.Unseal(storeVersion, value)
-	if err == nil {
-		err = json.Unmarshal(text, &v)
-	}
-	return v, err
-}
-
 func (db database) view(read func(*bbolt.Bucket, index) error) error {
 	return boltfile.View(db.path, func(tx *bbolt.Tx) error {
 		bucket := tx.Bucket([]byte(bucketName))
 		if bucket == nil {
 			return errors.New("it holds no registry")
 		}
-		i, err := unseal[index](bucket.Get([]byte(indexKey)))
+		i, err := boltfile.UnsealJSON[index](storeVersion, bucket.Get([]byte(indexKey)))
 		if err != nil {
 			return err
 		}
@@ -129,7 +121,7 @@ func (db database) read(deployed uint64) (c contents, newest *Bundle, err error)
 		c.history = i.History
 		cursor := bucket.Cursor()
 		for key, value := cursor.Seek([]byte(draftPrefix)); bytes.HasPrefix(key, []byte(draftPrefix)); key, value = cursor.Next() {
-			d, err := unseal[draft](value)
+			d, err := boltfile.UnsealJSON[draft](storeVersion, value)
 			if _, repeated := c.drafts[d.part().Part]; err != nil || repeated {
 				return errors.Join(errors.New("a draft cannot be read"), err)
 			}
@@ -157,7 +149,7 @@ func (db database) update(changed values) error {
 
 // replace makes a new file.
 func (db database) replace(all values) error {
-	_, err := replaceFile(db.path, db.faults, func(fresh string) error { return put(fresh, os.O_CREATE, all) })
+	_, err := db.faults.Replace(db.path, func(fresh string) error { return put(fresh, os.O_CREATE, all) })
 	return err
 }
 

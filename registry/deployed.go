@@ -95,28 +95,12 @@ func readDeployedFile(dir string, kinds connectors.Kinds) (*Revision, error) {
 func writeDeployedFile(dir string, faults wal.Faults, r *Revision) (inPlace bool, err error) {
 	f := deployedFile{Version: storeVersion, Revision: r.encode()}
 	text := fmt.Appendf(nil, `{"crc32":%d,"version":%d,"revision":%s}`+"\n", f.sum(), f.Version, f.Revision)
-	return replaceFile(filepath.Join(dir, deployedFileName), faults, func(fresh string) error {
+	return faults.Replace(filepath.Join(dir, deployedFileName), func(fresh string) error {
 		if err := os.WriteFile(fresh, text, 0o600); err != nil {
 			return err
 		}
 		return faults.Sync(fresh)
 	})
-}
-
-// replaceFile has write make and sync a new file, and puts that in the place of the old.
-func replaceFile(path string, faults wal.Faults, write func(fresh string) error) (inPlace bool, err error) {
-	fresh := path + ".new"
-	if err = os.RemoveAll(fresh); err == nil {
-		err = faults.Do("create", fresh, func() error { return write(fresh) })
-	}
-	if err == nil {
-		err = faults.Do("rename", fresh, func() error { return os.Rename(fresh, path) })
-	}
-	if err != nil {
-		_ = os.Remove(fresh) // to give its space back
-		return false, err
-	}
-	return true, faults.Sync(filepath.Dir(path))
 }
 
 // LoadDeployed is Load with the deployed revision added, for a command that runs no node.

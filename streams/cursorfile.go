@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -25,8 +24,6 @@ const (
 var (
 	cursorBucket = []byte("outfall")
 	cursorKey    = []byte("state")
-
-	errCursorsDamaged = boltfile.ErrDamaged
 )
 
 // stateRecord is what the cursor file holds.
@@ -57,28 +54,19 @@ type cursorFile struct {
 // read gives the stored record. Its errors are those of boltfile.View.
 func (f *cursorFile) read() (*stateRecord, error) {
 	record := new(stateRecord)
-	err := boltfile.View(f.path, func(tx *bbolt.Tx) error {
+	err := boltfile.View(f.path, func(tx *bbolt.Tx) (err error) {
 		bucket := tx.Bucket(cursorBucket)
 		if bucket == nil {
 			return errors.New("it holds no cursors")
 		}
-		return unseal(bucket.Get(cursorKey), record)
+		*record, err = boltfile.UnsealJSON[stateRecord](cursorVersion, bucket.Get(cursorKey))
+		return err
 	})
-	if errors.Is(err, errCursorsDamaged) {
+	if errors.Is(err, boltfile.ErrDamaged) {
 		err = fmt.Errorf("%s: %w", cursorFileName, err)
 	}
 	return record, err
 }
-
-func unseal[T any](value []byte, into *T) error {
-	text, err := boltfile.Unseal(cursorVersion, value)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(text, into)
-}
-
-func sealRecord(version byte, text []byte) []byte { return boltfile.Seal(version, text) }
 
 // write stores the record. The first write of a process, and the first after
 // a failure, makes a new file, so bbolt never writes to one that may be damaged.
@@ -87,7 +75,7 @@ func (f *cursorFile) write(record *stateRecord) error {
 	if err != nil {
 		return err
 	}
-	value := sealRecord(cursorVersion, text)
+	value := boltfile.Seal(cursorVersion, text)
 	if f.db != nil && f.inPlace() {
 		err = f.put(value)
 	} else {
@@ -121,26 +109,14 @@ func (f *cursorFile) put(value []byte) error {
 
 func (f *cursorFile) replace(value []byte) error {
 	f.close()
-	fresh := f.path + ".new"
-	err := f.faults.Do("create", fresh, func() (err error) {
-		if err = os.RemoveAll(fresh); err == nil {
-			// The file is never opened for writing again, so its free list need not be stored.
-			f.db, err = bbolt.Open(fresh, 0o640, &bbolt.Options{Timeout: lockPatience, NoFreelistSync: true})
+	_, err := f.faults.Replace(f.path, func(fresh string) (err error) {
+		// The file is never opened for writing again, so its free list need not be stored.
+		if f.db, err = bbolt.Open(fresh, 0o640, &bbolt.Options{Timeout: lockPatience, NoFreelistSync: true}); err != nil {
+			return err
 		}
-		return err
+		return f.put(value)
 	})
-	if err == nil {
-		err = f.put(value)
-	}
-	if err == nil {
-		err = f.faults.Do("rename", fresh, func() error { return os.Rename(fresh, f.path) })
-	}
-	if err != nil {
-		f.close()
-		_ = os.Remove(fresh) // to give its space back
-		return err
-	}
-	return f.faults.Sync(filepath.Dir(f.path))
+	return err
 }
 
 func (f *cursorFile) close() {

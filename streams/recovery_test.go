@@ -13,6 +13,7 @@ import (
 	"github.com/outfall/outfall/streams/event"
 	"github.com/outfall/outfall/tests/rig"
 	"github.com/outfall/outfall/wal"
+	"github.com/outfall/outfall/wal/boltfile"
 )
 
 const (
@@ -219,7 +220,7 @@ func TestOnlyALockOrANewerFormatPreventsAStart(t *testing.T) {
 		t.Errorf("a second store gives %v", err)
 	}
 	n.store.flushMu.Lock()
-	check(t, n.store.cursors.put(sealRecord(cursorVersion+1, []byte("anything"))))
+	check(t, n.store.cursors.put(boltfile.Seal(cursorVersion+1, []byte("anything"))))
 	n.store.flushMu.Unlock()
 	n.kill()
 	if err := n.tryStart(); !errors.Is(err, ErrTooNew) {

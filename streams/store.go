@@ -20,6 +20,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/outfall/outfall/wal"
+	"github.com/outfall/outfall/wal/boltfile"
 )
 
 var (
@@ -152,7 +153,7 @@ func (st *Store) acquire() error {
 func (st *Store) recover() error {
 	record, trouble := st.cursors.read()
 	if trouble != nil {
-		if !errors.Is(trouble, fs.ErrNotExist) && !errors.Is(trouble, errCursorsDamaged) {
+		if !errors.Is(trouble, fs.ErrNotExist) && !errors.Is(trouble, boltfile.ErrDamaged) {
 			return trouble
 		}
 		record = new(stateRecord)
@@ -176,7 +177,7 @@ func (st *Store) recover() error {
 			return err
 		}
 		st.streams[name] = s
-		if trouble != nil && (s.history.End > 0 || errors.Is(trouble, errCursorsDamaged)) {
+		if trouble != nil && (s.history.End > 0 || errors.Is(trouble, boltfile.ErrDamaged)) {
 			st.cursorTrouble = trouble
 		}
 	}
@@ -184,7 +185,7 @@ func (st *Store) recover() error {
 		return nil
 	}
 	st.clock.askKernel()
-	if errors.Is(trouble, errCursorsDamaged) {
+	if errors.Is(trouble, boltfile.ErrDamaged) {
 		if _, err := st.faults.SetAside(st.cursors.path); err != nil {
 			return err
 		}

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/outfall/outfall/wal/boltfile"
 )
 
 const (
@@ -109,7 +111,7 @@ func (st *Store) loadTimeline() error {
 	var eras []era
 	sealed, err := os.ReadFile(filepath.Join(st.dir, timelineFileName))
 	if err == nil {
-		err = unseal(sealed, &eras)
+		eras, err = boltfile.UnsealJSON[[]era](cursorVersion, sealed)
 	}
 	switch {
 	case errors.Is(err, ErrTooNew):
@@ -138,7 +140,7 @@ func (st *Store) firmView() view {
 	text, err := json.Marshal(known.eras)
 	if err == nil {
 		err = st.faults.Do("create", path, func() error {
-			return renameio.WriteFile(path, sealRecord(cursorVersion, text), 0o640, renameio.WithTempDir(st.dir))
+			return renameio.WriteFile(path, boltfile.Seal(cursorVersion, text), 0o640, renameio.WithTempDir(st.dir))
 		})
 	}
 	if err == nil {

@@ -27,14 +27,34 @@ func (f Faults) Do(op, path string, operation func() error) error {
 }
 
 // Sync flushes a file, or a directory's entries, to the disk.
+func Sync(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// Sync is the function Sync, unless a fault takes its place.
 func (f Faults) Sync(path string) error {
-	return f.Do("sync", path, func() error {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		return errors.Join(file.Sync(), file.Close())
-	})
+	return f.Do("sync", path, func() error { return Sync(path) })
+}
+
+// Replace has write make and sync a new file, and puts that in the place of the
+// old. It says whether the new one is in place, which it may be despite an error.
+func (f Faults) Replace(path string, write func(fresh string) error) (inPlace bool, err error) {
+	fresh := path + ".new"
+	if err = os.RemoveAll(fresh); err == nil {
+		err = f.Do("create", fresh, func() error { return write(fresh) })
+	}
+	if err == nil {
+		err = f.Do("rename", fresh, func() error { return os.Rename(fresh, path) })
+	}
+	if err != nil {
+		_ = os.Remove(fresh) // to give its space back
+		return false, err
+	}
+	return true, f.Sync(filepath.Dir(path))
 }
 
 // MakeDir creates a directory and its parents so that they survive a power cut.

@@ -54,7 +54,7 @@ type Options struct {
 	// Machine is the same after a restart, and differs on other hardware.
 	Machine string
 	Build   string
-	Dial    Dial
+	Dial    registry.Dial
 	Log     *slog.Logger
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"time"
 
@@ -37,9 +36,6 @@ var (
 	errOvertaken  = errors.New("someone else has written the key meanwhile")
 	errUnreadable = errors.New("cannot be read")
 )
-
-// Dial opens a connection to NATS.
-type Dial = func(ctx context.Context, network, address string) (net.Conn, error)
 
 // versioned begins every value.
 type versioned struct {
@@ -96,7 +92,7 @@ type bucket struct {
 }
 
 // open connects as the node with this id, or as an operator if that is empty.
-func open(ctx context.Context, f *registry.Fleet, node string, dial Dial) (*bucket, error) {
+func open(ctx context.Context, f *registry.Fleet, node string, dial registry.Dial) (*bucket, error) {
 	server, options := f.Server, []nats.Option{}
 	if node != "" {
 		server.InboxPrefix += "." + token(node)

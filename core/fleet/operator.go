@@ -26,7 +26,7 @@ const (
 // Operator changes and watches a fleet, for one goroutine.
 type Operator struct {
 	fleet  *registry.Fleet
-	dial   Dial
+	dial   registry.Dial
 	bucket *bucket
 	// watcher is nil until reports are wanted, and goes with bucket.
 	watcher jetstream.KeyWatcher
@@ -51,7 +51,7 @@ type seenRival struct {
 }
 
 // Connect makes the bucket if it does not exist.
-func Connect(ctx context.Context, f *registry.Fleet, dial Dial) (*Operator, error) {
+func Connect(ctx context.Context, f *registry.Fleet, dial registry.Dial) (*Operator, error) {
 	b, err := open(ctx, f, "", dial)
 	if err != nil {
 		return nil, connectors.Scrub(err, f)

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/outfall/outfall/wal"
 )
 
 // recordFile is in the data directory.
@@ -65,10 +67,5 @@ func (r record) save(dir string) error {
 	if err := renameio.WriteFile(filepath.Join(dir, recordFile), data, 0o640, renameio.WithTempDir(dir)); err != nil {
 		return err
 	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return folder.Sync()
+	return wal.Sync(dir)
 }

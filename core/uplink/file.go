@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/outfall/outfall/policy"
+	"github.com/outfall/outfall/wal"
 )
 
 const (
@@ -84,10 +85,5 @@ func (f *budgetFile) write(day policy.Day) error {
 	if f.serial++; !first {
 		return nil
 	}
-	dir, err := os.Open(filepath.Dir(f.path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return wal.Sync(filepath.Dir(f.path))
 }

@@ -171,7 +171,7 @@ func (w *world) bundle(url string, more ...string) fleet.Deployment {
 	}
 }
 
-func (w *world) connect(dial fleet.Dial) *fleet.Operator {
+func (w *world) connect(dial registry.Dial) *fleet.Operator {
 	w.t.Helper()
 	keys, err := registry.ParseFleet("operator.yaml", []byte("fleet: {"+w.keys+"}"))
 	rig.Must(w.t, err)

@@ -6,6 +6,7 @@ package boltfile
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -108,4 +109,13 @@ func Unseal(newest byte, value []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%w (%d, not %d)", wal.ErrTooNew, version, newest)
 	}
 	return value[textAt:], nil
+}
+
+// UnsealJSON is Unseal for a value whose text is a JSON document.
+func UnsealJSON[T any](newest byte, value []byte) (document T, err error) {
+	text, err := Unseal(newest, value)
+	if err == nil {
+		err = json.Unmarshal(text, &document)
+	}
+	return document, err
 }
