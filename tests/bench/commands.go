@@ -25,6 +25,7 @@ func commands() group {
 		{name: "dead list", run: printed(withLetters, command("dead", "list", "out", "--json")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
 		{name: "GET dead", run: printed(withLetters, get("sinks/out/dead")), baseline: stdoutDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
 		{name: "dead replay", run: replay, baseline: pushDrain, events: letters, mebibytes: letterMiB, shapes: letterShapes},
+		{name: "dead purge", run: purge, baseline: pushDrain, events: letters, mebibytes: letterMiB, shapes: oneShape},
 		{name: "rewind, and sending again", run: rewind, baseline: pushDrain},
 		{name: "try", run: try, baseline: jq, shapes: oneShape},
 		{name: "run --stdin", run: runStdin, baseline: baseline{"`file` to `file`", fileToFile}},
@@ -131,6 +132,18 @@ func replay(j *job) sample {
 	return s
 }
 
+func purge(j *job) sample {
+	node, _ := j.refusing()
+	out := j.path("out")
+	s := command("dead", "purge", "out", "--json")(j, node, out)
+	reply, err := os.ReadFile(out)
+	rig.Must(j.t, err)
+	var result struct{ Purged int }
+	rig.Must(j.t, json.Unmarshal(reply, &result))
+	j.wantCount(result.Purged, j.events)
+	return s
+}
+
 func rewind(j *job) sample {
 	node, ledger := j.filledNode()
 	receiver := j.receiver(ledger, nil)
@@ -189,6 +202,7 @@ func largeNode() group {
 		row("GET bundle", drafts(1)),
 		row("GET diff", drafts(2)),
 		row("POST deploy", drafts(3)),
+		row("POST rollback", drafts(5)),
 	}}
 }
 
@@ -242,7 +256,10 @@ func drafts(measured int) way {
 		}
 		bundle := fmt.Sprintf(`{"version":1,"streams":[%s],"sinks":[%s]}`, strings.Join(streams, ","), strings.Join(sinks, ","))
 		node := j.emptyNode().Start()
-		calls := [][3]string{{"PUT", "bundle", bundle}, {"GET", "bundle"}, {"GET", "diff"}, {"POST", "deploy", "{}"}}
+		calls := [][3]string{
+			{"PUT", "bundle", bundle}, {"GET", "bundle"}, {"GET", "diff"}, {"POST", "deploy", "{}"},
+			{"POST", "rollback", `{"to":0}`}, {"POST", "rollback", `{"to":1}`},
+		}
 		var s sample
 		var reply strings.Builder
 		for _, c := range calls[:measured+1] {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -36,6 +38,7 @@ func sources() group {
 		"source", "Sources", "Events go into the synced log, and are read back afterwards. A bare client stores nothing, and the other peers only read or decode.",
 		[]path{
 			{name: "http", run: plainSource.run, baseline: baseline{"`file`", fileSource}},
+			{name: "http, polled", run: pollSource, baseline: plainSource, events: 100_000, shapes: oneShape, paced: true},
 			{name: "file", run: fileSource, baseline: plainSource},
 			{name: "stdin", run: stdinSource, baseline: plainSource},
 			{name: "tcp", run: lineSource("tcp", asLines), baseline: plainSource},
@@ -120,6 +123,17 @@ var loneSender = baseline{"`http`, one sender of single events", func(j *job) sa
 		ledger.Send(j.t, rig.Load{URL: "http://" + address + "/ingest", Events: j.events, Pause: time.Millisecond})
 	})
 }}
+
+// pollSource fetches the lines of one request in bulk, as often as a source may.
+func pollSource(j *job) sample {
+	lines := bytes.Clone(j.newLedger().Take(j.bulk("").PerRequest))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/x-ndjson")
+		_, _ = w.Write(lines) // a node that stops hangs up
+	}))
+	j.t.Cleanup(server.Close)
+	return j.storeEndless(kind("in", "http", "poll: {urls: [%q], interval: 10ms}", server.URL))
+}
 
 func fileSource(j *job) sample {
 	in, ledger := j.input()

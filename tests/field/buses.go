@@ -36,11 +36,6 @@ func InRepository(path string) string {
 	return filepath.Join(filepath.Dir(string(module)), path)
 }
 
-// Installed reports whether make bus-tools has provided the script's library.
-func (s Script) Installed() bool {
-	return exec.Command(InRepository(s.python), "-c", "import "+s.library).Run() == nil
-}
-
 // Command gives the words that run the script.
 func (s Script) Command(args ...string) []string {
 	return append([]string{InRepository(s.python), "-W", "ignore", InRepository("tests/field/testdata/" + s.file)}, args...)
