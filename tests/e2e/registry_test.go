@@ -76,6 +76,7 @@ func TestRegistryFromFirstDeployToTheLossOfItsDatabase(t *testing.T) {
 	})
 	m.load(m.CloudSink("headers: {X-Key: hunter2}"), rig.PushSink("spare", m.Cloud.URL+"/a", rig.Eager))
 	m.holds(m.outfall(0, "registry", "deploy", "--note", "first"), "revision 1", "started sink cloud", "started source ingest")
+	m.AwaitAdmin("/readyz", http.StatusOK) // a deploy does not wait for its sources to listen
 	m.Send(100)
 
 	// An export that is edited and imported keeps the secret, and restarts one sink.
@@ -137,6 +138,7 @@ func TestARevisionWhoseSecretIsGoneKeepsItsBacklog(t *testing.T) {
 	m.Start()
 	m.load(m.CloudSink(`headers: {X-Key: "${file:key}"}`))
 	m.outfall(0, "registry", "deploy")
+	m.AwaitAdmin("/readyz", http.StatusOK)
 	m.Send(100)
 	m.file("allow: {}")
 	m.holds(m.outfall(2, "reload"), "config.not_allowed")
