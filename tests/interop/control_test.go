@@ -34,7 +34,7 @@ func TestMissingFsyncIsFound(t *testing.T) {
 }
 
 func TestMissingDirectorySyncIsFound(t *testing.T) {
-	binary := rig.Broken(t, "wal/writer.go", "return faults.Sync(dir)", "return nil")
+	binary := rig.Broken(t, "wal/writer.go", "w.file.ClearCache(), faults.Sync(dir)", "w.file.ClearCache()")
 	if lostToPowerCuts(t, binary, rig.DropJournal) == 0 {
 		t.Log("power cuts cannot find it on ext4, whose fsync of a new file also stores its name")
 	}
