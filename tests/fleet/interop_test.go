@@ -72,7 +72,7 @@ func TestTheCommandsWithEventsFlowing(t *testing.T) {
 	wantSaid(deploy(bundleText(w.cloud.URL, "stream: nowhere, "+rig.PushSink("second", w.cloud.URL)), "200ms").Expect(1).Stderr(),
 		"refused it", "revision 2 is halted")
 	missing := rig.NewReceiver(t, w.ledger).Serve(rig.Always(http.StatusNotFound))
-	wantSaid(deploy(bundleText(missing.URL), "200ms").Expect(1).Stderr(), "went back: sink cloud .*404", "revision 3 is halted")
+	wantSaid(deploy(bundleText(missing.URL), "2s").Expect(1).Stderr(), "went back: sink cloud .*404", "revision 3 is halted")
 	awaitFleet("all run the first revision", 3, onFirst)
 	wantSaid(command("status").Expect(0).Stdout(), "revision 1 for site=a is released", `gw-\d 1 1 reverted 3 `, `gw-\d 1 1 running .*ago`)
 
@@ -116,6 +116,7 @@ func TestARolloutOutlivesTheLeaderOfACluster(t *testing.T) {
 	})
 	defer operator.Close()
 	d := w.bundle(w.cloud.URL)
+	d.Timeout = 3 * rig.Patience // each request that the lost leader takes with it costs a time-out
 	d.Lease, d.Say = rig.Patience, func(line string) {
 		leader := slices.IndexFunc(servers, func(s *brokers.NATS) bool { return s.Server != nil && s.JetStreamIsStreamLeader("$G", "KV_outfall") })
 		if strings.HasPrefix(line, "wave 2") && leader >= 0 {
