@@ -55,7 +55,8 @@ func TestPowerCutsInTrialsLoseNothing(t *testing.T) {
 	awaitGateway(t, n, "is connected", func(f *status.Fleet) bool { return f.Connected })
 	const noHistory = "streams: [{id: default, wal: {max_bytes: 8MiB, retain: 0s}}]\n"
 	w.release(w.deployment(noHistory + bundleText(w.cloud.URL)))
-	load := w.ledger.Start(t, rig.Load{URL: n.URL(), PerRequest: 20, Pause: 10 * time.Millisecond, Broken: rig.Resend})
+	flow := rig.Load{URL: n.URL(), PerRequest: 20, Pause: 10 * time.Millisecond, Broken: rig.Resend}
+	load := w.ledger.Start(t, flow)
 	wrong := rig.NewReceiver(t, w.ledger).Up()
 	for round := range rig.Scale(6, 120) {
 		awaitGateway(t, n, "runs the first revision", runsFirst)
@@ -81,7 +82,10 @@ func TestPowerCutsInTrialsLoseNothing(t *testing.T) {
 			interrupt()
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(within))))
+		load.Freeze() // an fsync that races the cut can succeed for data that the cut then takes
 		disk.Crash(n.Process, []int{rig.KeepJournal, rig.DropJournal}[round%2])
+		load.Stop()
+		load = w.ledger.Start(t, flow)
 		interrupt()
 		<-done
 		operator.Close()
