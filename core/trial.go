@@ -103,6 +103,10 @@ func (n *Node) guardTrial(fresh, stale []*sink) {
 			}
 		}
 	default:
+		// Not sooner, or what a sink delivered on its way out would speak for its successor.
+		if t.totals == nil {
+			t.totals = n.totals()
+		}
 		letters := describeLetters(n.store.Streams())
 		for _, s := range fresh {
 			name := cursorName{s.def.Stream, s.def.ID}
@@ -140,7 +144,7 @@ func (h host) inTrial(do func(*trial)) {
 
 func (h host) Try(bundle []byte, note string) error {
 	before := h.Stats()
-	h.inTrial(func(t *trial) { t.before, t.totals = before, h.totals() })
+	h.inTrial(func(t *trial) { t.before, t.totals = before, nil })
 	deployed, err := h.DeployBundle(bundle, fleetOrigin, note)
 	h.inTrial(func(t *trial) { t.changed = deployed.Started })
 	return forAgent(err)
