@@ -95,12 +95,7 @@ func readDeployedFile(dir string, kinds connectors.Kinds) (*Revision, error) {
 func writeDeployedFile(dir string, faults wal.Faults, r *Revision) (inPlace bool, err error) {
 	f := deployedFile{Version: storeVersion, Revision: r.encode()}
 	text := fmt.Appendf(nil, `{"crc32":%d,"version":%d,"revision":%s}`+"\n", f.sum(), f.Version, f.Revision)
-	return faults.Replace(filepath.Join(dir, deployedFileName), func(fresh string) error {
-		if err := os.WriteFile(fresh, text, 0o600); err != nil {
-			return err
-		}
-		return faults.Sync(fresh)
-	})
+	return faults.WriteFile(filepath.Join(dir, deployedFileName), text, 0o600)
 }
 
 // LoadDeployed is Load with the deployed revision added, for a command that runs no node.

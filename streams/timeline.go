@@ -10,8 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/outfall/outfall/wal/boltfile"
 )
 
@@ -136,15 +134,9 @@ func (st *Store) firmView() view {
 	if known == c.saved || st.readOnly {
 		return c.saved.view
 	}
-	path := filepath.Join(st.dir, timelineFileName)
 	text, err := json.Marshal(known.eras)
 	if err == nil {
-		err = st.faults.Do("create", path, func() error {
-			return renameio.WriteFile(path, boltfile.Seal(cursorVersion, text), 0o640, renameio.WithTempDir(st.dir))
-		})
-	}
-	if err == nil {
-		err = st.faults.Sync(st.dir)
+		_, err = st.faults.WriteFile(filepath.Join(st.dir, timelineFileName), boltfile.Seal(cursorVersion, text), 0o640)
 	}
 	if err != nil {
 		st.logger.Error("cannot store the clock's steps, and will try again", "error", err)

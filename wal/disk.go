@@ -57,6 +57,16 @@ func (f Faults) Replace(path string, write func(fresh string) error) (inPlace bo
 	return true, f.Sync(filepath.Dir(path))
 }
 
+// WriteFile is Replace for a file whose whole content is at hand.
+func (f Faults) WriteFile(path string, content []byte, mode os.FileMode) (inPlace bool, err error) {
+	return f.Replace(path, func(fresh string) error {
+		if err := os.WriteFile(fresh, content, mode); err != nil {
+			return err
+		}
+		return f.Sync(fresh)
+	})
+}
+
 // MakeDir creates a directory and its parents so that they survive a power cut.
 func (f Faults) MakeDir(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {

@@ -7,8 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/outfall/outfall/wal"
 )
 
@@ -64,8 +62,6 @@ func (r record) save(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(filepath.Join(dir, recordFile), data, 0o640, renameio.WithTempDir(dir)); err != nil {
-		return err
-	}
-	return wal.Sync(dir)
+	_, err = wal.Faults(nil).WriteFile(filepath.Join(dir, recordFile), data, 0o640)
+	return err
 }
