@@ -44,18 +44,20 @@ func (s *sink) feeds() []string {
 	return nil
 }
 
-func (n *Node) startSink(def *registry.Definition, s *sink) {
+// sinkEnv is for a sink's sends and its checks alike, so that both keep to the uplink's rules and admin.allow.
+func (n *Node) sinkEnv(def *registry.Definition, s *sink) (connectors.Env, *uplink.Port) {
 	c := s.def.Connector
 	role, id := s.role()
 	c.ID = id
 	env, port := n.env(def, c, role, s.dialer), n.link.Port(s.def.ID)
-	env.Dial = c.Confine(port.Dialer(s.dialer))
-	s.start(env, port)
+	env.Dial, env.Log = c.Confine(port.Dialer(s.dialer)), connectors.ScrubLog(env.Log, s.def.Config)
+	return env, port
 }
+
+func (n *Node) startSink(def *registry.Definition, s *sink) { s.start(n.sinkEnv(def, s)) }
 
 func (s *sink) start(env connectors.Env, port *uplink.Port) {
 	config := s.def.Config
-	env.Log = connectors.ScrubLog(env.Log, config)
 	s.meter.SetExactlyOnce(false) // it may have another destination now
 	env.ExactlyOnce = s.meter.SetExactlyOnce
 	var receipts *deliver.Receipts

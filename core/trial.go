@@ -247,8 +247,8 @@ func (h host) checkOf(def *registry.Definition, s *sink) func(context.Context) c
 	}
 	return func(ctx context.Context) connectors.Finding {
 		var held atomic.Bool
-		env, dial := h.env(def, s.def.Connector, "sink", s.dialer), h.link.Port(s.def.ID).Dialer(s.dialer)
-		env.Log, dial = connectors.ScrubLog(env.Log, s.def.Config), s.def.Confine(dial)
+		env, _ := h.sinkEnv(def, s)
+		dial := env.Dial
 		env.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dial(ctx, network, address)
 			held.Store(errors.Is(err, uplink.ErrHeld))
