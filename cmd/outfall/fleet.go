@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"os/user"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -71,6 +70,18 @@ func (f *fleetFlags) connect(ctx context.Context) (_ *fleet.Operator, err error)
 		return nil, err
 	}
 	return fleet.Connect(ctx, keys, new(net.Dialer).DialContext)
+}
+
+// withOperator makes the body of a command that needs only its connection to the fleet.
+func (f *fleetFlags) withOperator(run func(*cobra.Command, *fleet.Operator) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		operator, err := f.connect(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer operator.Close()
+		return run(cmd, operator)
+	}
 }
 
 // selectorValue is the flag --selector.
@@ -159,12 +170,11 @@ func readFleetBundle(path string) (*registry.Bundle, error) {
 	if err != nil {
 		return nil, usageError{fmt.Errorf("cannot read the bundle %s: %w", path, err)}
 	}
-	isError := func(p registry.Problem) bool { return p.Severity == conf.Error }
 	bundle, err := registry.ParseBundle(path, data, kinds.All())
 	if err != nil {
 		return nil, err
 	}
-	if problems := append(bundle.LiteralSecrets(), bundle.Check()...); slices.ContainsFunc(problems, isError) {
+	if problems := append(bundle.LiteralSecrets(), bundle.Check()...); problems.Fatal() {
 		return nil, problems
 	}
 	return bundle, nil
@@ -190,18 +200,13 @@ func (f *fleetFlags) haltCommand() *cobra.Command {
 		Long:    "End the rollout that is under way, whoever began it. Every node that took its bundle goes back.",
 		Example: "  outfall fleet halt -c operator.yaml",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			operator, err := f.connect(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer operator.Close()
+		RunE: f.withOperator(func(cmd *cobra.Command, operator *fleet.Operator) error {
 			halted, err := operator.Halt(cmd.Context(), operatorName()+" halted it")
 			if err == nil {
 				_, err = fmt.Fprintf(cmd.OutOrStdout(), "revision %d is halted\n", halted.Number)
 			}
 			return err
-		},
+		}),
 	}
 }
 
@@ -213,12 +218,7 @@ func (f *fleetFlags) statusCommand() *cobra.Command {
 		Long:    "Show each node's revision, state, backlog and last contact. Times go by the NATS server's clock.",
 		Example: "  outfall fleet status -c operator.yaml\n  outfall fleet status --selector site=plant-7 --json",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			operator, err := f.connect(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer operator.Close()
+		RunE: f.withOperator(func(cmd *cobra.Command, operator *fleet.Operator) error {
 			view, err := operator.Overview(cmd.Context(), selector)
 			if err != nil {
 				return err
@@ -227,7 +227,7 @@ func (f *fleetFlags) statusCommand() *cobra.Command {
 			}
 			_, err = io.WriteString(cmd.OutOrStdout(), fleetText(view))
 			return err
-		},
+		}),
 	}
 	selectorFlag(cmd, &selector)
 	jsonFlag(cmd, &f.asJSON)
