@@ -60,8 +60,8 @@ func newClock(o Options) *clock {
 	return c
 }
 
-// askKernel notices a change of the wall clock on a node that stores nothing.
-func (c *clock) askKernel() {
+// watch notices a change of the wall clock on a node that stores nothing.
+func (c *clock) watch() {
 	if now := c.read(); now.Synchronised && !c.known.Load().last().Wrong {
 		c.trusted.Store(now.Wall)
 	}

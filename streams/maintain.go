@@ -25,7 +25,7 @@ func (st *Store) maintain() {
 			st.step.begin(st.clock)
 		case <-tick.C:
 			st.step.begin(st.clock)
-			st.clock.askKernel()
+			st.clock.watch()
 			event.TrimBuffers()
 			for _, s := range st.Streams() {
 				s.mendHead()

@@ -184,7 +184,7 @@ func (st *Store) recover() error {
 	if st.readOnly {
 		return nil
 	}
-	st.clock.askKernel()
+	st.clock.watch()
 	if errors.Is(trouble, boltfile.ErrDamaged) {
 		if _, err := st.faults.SetAside(st.cursors.path); err != nil {
 			return err
@@ -368,7 +368,7 @@ func (st *Store) Close() error {
 	var err error
 	if st.maintained != nil {
 		<-st.maintained
-		st.clock.askKernel()
+		st.clock.watch()
 		st.firmView()
 		st.dirty.Store(true) // the running clock has moved
 		err = st.FlushFirmly()
